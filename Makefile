@@ -1,0 +1,56 @@
+# Builds tinyvm into build/, laid out as it is installed. Each folder's build.mk adds its own part.
+
+VERSION := 0.1.0
+ARCH := x86_64
+BUILD := build
+BIN := $(BUILD)/bin
+LIB := $(BUILD)/lib
+LIBEXEC := $(BUILD)/libexec/tinyvm
+SHARE := $(BUILD)/share/tinyvm
+OBJ := $(BUILD)/obj
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
+	-Wmissing-prototypes $(if $(WERROR),-Werror)
+LANGUAGE := -std=gnu17 -D_GNU_SOURCE -DTINYVM_VERSION='"$(VERSION)"' -I. -I$(OBJ)
+HARDENING := -fstack-protector-strong -fstack-clash-protection -ftrivial-auto-var-init=zero \
+	-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
+COMPILE = $(LANGUAGE) $(WARNINGS) $(HARDENING) -fPIC -fvisibility=hidden -ffunction-sections \
+	-fdata-sections -MMD -MP $(CPPFLAGS) $(CFLAGS)
+LINK = -Wl,--gc-sections,-z,relro,-z,now $(LDFLAGS)
+
+# $(call objects,SOURCES) names their objects.
+objects = $(patsubst %.c,$(OBJ)/%.o,$(1))
+
+# $(eval $(call program,OUTPUT,SOURCES,LINK FLAGS)) links a program against common/.
+define program
+PRODUCTS += $(1)
+$(1): $(call objects,$(2)) $(OBJ)/common.a
+	@mkdir -p $$(@D)
+	$$(call say,LD)$$(CC) $$(LINK) -o $$@ $$(filter %.o,$$^) $$(filter %.a,$$^) $(3)
+endef
+
+# Starts a recipe line. V=1 shows the commands.
+say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@; )
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean
+
+$(OBJ)/%.o: %.c
+	@mkdir -p $(@D)
+	$(call say,CC)$(CC) $(COMPILE) -c -o $@ $<
+
+COMMON_SOURCES := $(wildcard common/*.c)
+$(OBJ)/common.a: $(call objects,$(COMMON_SOURCES))
+	$(call say,AR)rm -f $@ && $(AR) rcs $@ $^
+
+include $(filter-out tests/%,$(wildcard */build.mk services/*/build.mk tools/*/build.mk))
+include tests/build.mk
+-include $(shell find $(OBJ) -name '*.d' 2>/dev/null)
+
+all: $(PRODUCTS)
+
+clean:
+	rm -rf $(BUILD)
