@@ -1,0 +1,17 @@
+# Compiles each list of system calls, NAME.def, into the seccomp filter in $(OBJ)/NAME.h.
+
+$(OBJ)/%.seccomp: %.def tools/build/seccomp_compile.c
+	@mkdir -p $(@D)
+	$(call say,CC)$(CC) $(LANGUAGE) $(WARNINGS) -DRULES='"$<"' -MMD -MP -MF $@.d -o $@ \
+		tools/build/seccomp_compile.c -lseccomp
+
+$(OBJ)/%.h: $(OBJ)/%.seccomp
+	$(call say,BPF)$< >$@
+
+# $(eval $(call confined,SOURCE,LIST)) says that SOURCE includes the filter made from LIST.
+define confined
+GENERATED_HEADERS += $(OBJ)/$(2:.def=.h)
+$(OBJ)/$(1:.c=.o) $(OBJ)/checked/$(1:.c=.o): $(OBJ)/$(2:.def=.h)
+endef
+
+$(eval $(call confined,tests/common/confine_test.c,tests/common/confine_syscalls.def))
