@@ -1,0 +1,197 @@
+#!/usr/bin/env bash
+# tinyvm-lab runs a command on an emulated host that has working KVM, as if it were local.
+#
+# This script gathers the disks, the initramfs and QEMU's arguments, then becomes lab-relay. Every
+# temporary file is unlinked by then and lives on as a descriptor, so even SIGKILL leaves nothing.
+set -Eeuo pipefail
+
+# Raise it when lab-fetch's result changes.
+TOOLS_VERSION=1
+DISK_SIZE=128G
+MIN_MEM_MIB=256
+NOTICE='The lab is for trying and testing. It is not a security boundary.'
+
+usage() {
+	cat <<EOF
+Usage: tinyvm-lab [OPTIONS] [-- COMMAND...]
+
+Runs COMMAND, or a shell, on an emulated x86-64 host with working KVM, with the same
+directory, files, user and environment. The first run fetches QEMU and a kernel.
+
+  --clock        count instructions as time, one a nanosecond, so that timings repeat
+  --mem SIZE     the host's memory, taken only as it is used (default 4G)
+  --no-net       give the host no network card
+  --fresh        start with an empty \$TINYVM_HOME, and throw it away afterwards
+  --arch x86_64  the host's architecture
+  -h, --help     show this text
+
+The exit status is the command's, or 125 if the lab itself fails.
+$NOTICE
+EOF
+}
+
+say() { echo "tinyvm-lab: ${*//[[:cntrl:]]/?}" >&2; }
+
+die() {
+	say "$@"
+	exit 125
+}
+
+# Runs a command quietly. If it fails, dies with WHAT and the last thing that it said.
+must() {
+	local what=$1 said
+	said=$("${@:2}" 2>&1) || die "cannot $what: ${said##*$'\n'}"
+}
+
+parse_mem() {
+	local -A mib=([m]=1 [g]=1024 [t]=1048576)
+	[[ ${1,,} =~ ^([0-9]{1,6})(\.([0-9]{1,3}))?([mgt])(i?b)?$ ]] ||
+		die "--mem $1 is not a size; write it like 512M or 4G"
+	local thousandths=${BASH_REMATCH[3]}000
+	mem_mib=$((10#${BASH_REMATCH[1]}${thousandths:0:3} * ${mib[${BASH_REMATCH[4]}]} / 1000))
+	((mem_mib >= MIN_MEM_MIB)) || die "--mem $1 is too small; give at least ${MIN_MEM_MIB}M"
+}
+
+parse_arch() {
+	case $1 in
+	x86_64 | amd64) ;;
+	arm64 | aarch64) die "--arch $1 is not supported yet; use x86_64" ;;
+	*) die "--arch $1 is unknown; use x86_64" ;;
+	esac
+}
+
+parse_options() {
+	mode=wall network=yes fresh=no mem_mib=4096
+	while (($#)); do
+		case $1 in
+		--clock) mode=clock ;;
+		--no-net) network=no ;;
+		--fresh) fresh=yes ;;
+		--mem=* | --arch=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+		--mem | --arch)
+			(($# > 1)) || die "$1 needs a value; see tinyvm-lab --help"
+			"parse_${1#--}" "$2"
+			shift
+			;;
+		-h | --help) usage && exit ;;
+		--) shift && break ;;
+		-*) die "unknown option $1; see tinyvm-lab --help" ;;
+		*) break ;;
+		esac
+		shift
+	done
+	command=("$@")
+}
+
+find_tools() {
+	local self release
+	self=$(readlink -f "${BASH_SOURCE[0]}")
+	libexec=${self%/*/*}/libexec/tinyvm
+	[ -x "$libexec/lab-relay" ] || die "$libexec/lab-relay is missing; build or install tinyvm again"
+	mke2fs=$(PATH=$PATH:/usr/sbin:/sbin type -P mke2fs) || die "mke2fs is missing; install e2fsprogs"
+	[ -n "${XDG_CACHE_HOME:-}${HOME:-}" ] || die "HOME is not set; set it or XDG_CACHE_HOME"
+	cache=${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/lab
+	mkdir -p "$cache" 2>/dev/null || true
+	[[ -d $cache && -w $cache ]] || die "cannot write to $cache; set XDG_CACHE_HOME to a place you own"
+	cache=$(readlink -f "$cache")
+	# The fetched QEMU leans on the machine's libraries, so each release has its own.
+	release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null) || true
+	tools=$cache/tools-$TOOLS_VERSION-$release
+	[ -d "$tools" ] || "$libexec/lab-fetch" "$tools" || exit
+}
+
+make_disk() {
+	must "make a disk in $cache" "$mke2fs" -q -t ext4 -m 0 -i 131072 \
+		-O sparse_super2,^resize_inode -E lazy_itable_init,lazy_journal_init,num_backup_sb=0 \
+		"${@:2}" "$1" "$DISK_SIZE"
+}
+
+# Descriptor 5 is the disk of TINYVM_HOME, 6 that of TMPDIR, and 9 the lock on the kept disk.
+open_disks() {
+	make_disk "$work/tmp.img" -O ^has_journal
+	exec 6<>"$work/tmp.img" 9>"$cache/home.lock"
+	if [ $fresh = no ] && ! flock -n 9; then
+		say "another lab is using the kept TINYVM_HOME, so this one gets a throwaway"
+		fresh=yes
+	fi
+	if [ $fresh = yes ]; then
+		make_disk "$work/home.img" -O ^has_journal
+		exec 5<>"$work/home.img" 9>&-
+		home_caching=unsafe
+		return
+	fi
+	if [ ! -e "$cache/home.img" ]; then
+		make_disk "$work/home.img" -J size=64
+		chmod 600 "$work/home.img"
+		mv "$work/home.img" "$cache/home.img"
+	fi
+	[ -w "$cache/home.img" ] || die "cannot write to $cache/home.img; remove it, or use --fresh"
+	exec 5<>"$cache/home.img"
+	home_caching=writeback
+}
+
+pack_initramfs() (
+	cd "$work" &&
+		cp "$libexec/lab-init" init &&
+		cp "$libexec/lab-agent" . &&
+		printf '%s\n' "$EUID:$(id -g)" "$HOSTNAME" "$network" \
+			"$(readlink -m /etc/resolv.conf)" "$tools" >settings &&
+		cp "$tools/base.cpio" initramfs &&
+		printf '%s\n' init lab-agent settings |
+		"$tools/modules/bin/busybox" cpio -o -H newc -R 0:0 >>initramfs
+)
+
+# The kernel's copy of the environment is exact; bash has already added to its own.
+write_environment() {
+	grep -zvE '^(TINYVM_LAB|TINYVM_HOME|TMPDIR)=' "/proc/$$/environ" || true
+	printf '%s\0' "TINYVM_LAB=$mode" TINYVM_HOME=/run/lab/home TMPDIR=/run/lab/tmp
+}
+
+# Descriptor 3 is the link, which the relay provides, and 7 is the initramfs.
+choose_qemu_arguments() {
+	local root=$tools/root disk=if=none,format=raw,discard=unmap,file.locking=off
+	local libraries=$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu
+	# One CPU: with more, QEMU loses or stalls nested guests.
+	qemu=(env "LD_LIBRARY_PATH=$libraries" "QEMU_MODULE_DIR=$root/usr/lib/x86_64-linux-gnu/qemu"
+		"$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
+		-nodefaults -no-user-config -display none -no-reboot -accel tcg -smp 1
+		-M 'q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off'
+		-object "memory-backend-ram,id=ram,size=${mem_mib}M,reserve=off" -m "${mem_mib}M"
+		-kernel "$tools/vmlinux" -initrd /proc/self/fd/7
+		-append 'console=ttyS0 quiet panic=-1 mitigations=off nokaslr cryptomgr.notests no_timer_check'
+		-chardev 'file,id=console,path=/proc/self/fd/1,append=on' -serial chardev:console
+		-chardev 'socket,id=link,fd=3' -device 'virtio-serial-pci,max_ports=2'
+		-device 'virtserialport,chardev=link'
+		-fsdev 'local,id=machine,path=/,security_model=none,multidevs=remap'
+		-device 'virtio-9p-pci,fsdev=machine,mount_tag=machine'
+		-drive "$disk,id=home,file=/proc/self/fd/5,cache=$home_caching"
+		-device 'virtio-blk-pci,drive=home'
+		-drive "$disk,id=tmp,file=/proc/self/fd/6,cache=unsafe" -device 'virtio-blk-pci,drive=tmp')
+	if [ $mode = clock ]; then
+		# With fast string instructions, a copy would be charged by the byte.
+		qemu+=(-icount 'shift=0,sleep=off' -cpu 'max,-erms,-fsrm')
+	else
+		qemu+=(-cpu max)
+	fi
+	if [ $network = yes ]; then
+		qemu+=(-netdev 'user,id=net,net=10.213.0.0/24,ipv6=off'
+			-device 'virtio-net-pci,netdev=net,romfile=')
+	fi
+}
+
+trap 'die "cannot prepare the lab: $BASH_COMMAND failed"' ERR
+parse_options "$@"
+find_tools
+if ((${#command[@]} == 0)); then
+	command=("${SHELL:-/bin/sh}")
+	[ ! -t 0 ] || echo "$NOTICE" >&2
+fi
+work=$(mktemp -d "$cache/run.XXXXXX")
+trap 'rm -rf "$work"' EXIT
+open_disks
+must 'make the initramfs' pack_initramfs
+write_environment >"$work/environment"
+exec 7<"$work/initramfs" 8<"$work/environment"
+rm -rf "$work"
+choose_qemu_arguments
+exec "$libexec/lab-relay" "$cache/failure.log" /proc/self/fd/8 ${#qemu[@]} "${qemu[@]}" "${command[@]}"
