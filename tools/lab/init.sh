@@ -17,6 +17,7 @@ load_modules() {
 	done
 }
 
+# Any weaker caching makes programs start two to three times slower. The agent syncs at the end.
 mount_root() {
 	mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,noatime machine $ROOT
 	mkdir /modules

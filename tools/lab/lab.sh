@@ -98,6 +98,7 @@ find_tools() {
 	release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null) || true
 	tools=$cache/tools-$TOOLS_VERSION-$release
 	[ -d "$tools" ] || "$libexec/lab-fetch" "$tools" || exit
+	tools=$(readlink -f "$tools")
 }
 
 make_disk() {
@@ -151,19 +152,21 @@ write_environment() {
 choose_qemu_arguments() {
 	local root=$tools/root disk=if=none,format=raw,discard=unmap,file.locking=off
 	local libraries=$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu
+	# The second line only skips work that is slow to emulate at boot.
+	local cmdline='console=ttyS0 quiet panic=-1 mitigations=off nokaslr'
+	cmdline+=' cryptomgr.notests no_timer_check noreplace-smp rodata=off'
 	# One CPU: with more, QEMU loses or stalls nested guests.
 	qemu=(env "LD_LIBRARY_PATH=$libraries" "QEMU_MODULE_DIR=$root/usr/lib/x86_64-linux-gnu/qemu"
 		"$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
 		-nodefaults -no-user-config -display none -no-reboot -accel tcg -smp 1
 		-M 'q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off'
 		-object "memory-backend-ram,id=ram,size=${mem_mib}M,reserve=off" -m "${mem_mib}M"
-		-kernel "$tools/vmlinux" -initrd /proc/self/fd/7
-		-append 'console=ttyS0 quiet panic=-1 mitigations=off nokaslr cryptomgr.notests no_timer_check'
+		-kernel "$tools/vmlinux" -initrd /proc/self/fd/7 -append "$cmdline"
 		-chardev 'file,id=console,path=/proc/self/fd/1,append=on' -serial chardev:console
 		-chardev 'socket,id=link,fd=3' -device 'virtio-serial-pci,max_ports=2'
 		-device 'virtserialport,chardev=link'
 		-fsdev 'local,id=machine,path=/,security_model=none,multidevs=remap'
-		-device 'virtio-9p-pci,fsdev=machine,mount_tag=machine'
+		-device 'virtio-9p-pci,fsdev=machine,mount_tag=machine,ioeventfd=off'
 		-drive "$disk,id=home,file=/proc/self/fd/5,cache=$home_caching"
 		-device 'virtio-blk-pci,drive=home'
 		-drive "$disk,id=tmp,file=/proc/self/fd/6,cache=unsafe" -device 'virtio-blk-pci,drive=tmp')
