@@ -186,7 +186,8 @@ uint64_t reader_u64(struct reader *reader)
 
 const char *reader_string(struct reader *reader)
 {
-	size_t length = reader->size_bytes ? strnlen((const char *)reader->data, reader->size_bytes) : 0;
+	size_t length =
+		reader->size_bytes ? strnlen((const char *)reader->data, reader->size_bytes) : 0;
 	const char *text = reader_bytes(reader, length + 1);
 
 	return text ? text : "";

@@ -30,7 +30,8 @@ static inline int error_result(void)
 /* Puts context and ": " in front of an error that is already set. */
 #define error_prefix(...) (error_format_prefix(__VA_ARGS__), error_result())
 
-/* Replaces control characters and bytes that are not UTF-8, so that text cannot drive a terminal. */
+/* Replaces control characters and bytes that are not UTF-8, so that text cannot drive a terminal.
+ */
 void text_make_printable(char *text, size_t size_bytes);
 
 /* The length of the well-formed UTF-8 character at text, or 0 if there is none. */

@@ -18,7 +18,8 @@ int io_wait(int fd, short events, uint64_t deadline_ns)
 		struct pollfd watch = {.fd = fd, .events = events};
 		uint64_t now = deadline_ns ? now_ns() : 0;
 		uint64_t left_ms = (MAX(deadline_ns, now) - now + NS_PER_MS - 1) / NS_PER_MS;
-		int ready = poll(&watch, 1, deadline_ns ? (int)MIN(left_ms, (uint64_t)INT_MAX) : -1);
+		int ready =
+			poll(&watch, 1, deadline_ns ? (int)MIN(left_ms, (uint64_t)INT_MAX) : -1);
 
 		if (ready > 0)
 			return 0;

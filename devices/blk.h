@@ -1,0 +1,11 @@
+/* virtio-blk (virtio 1.2, 5.2) in front of a disk. */
+#pragma once
+
+#include "devices/disk.h"
+#include "devices/virtio.h"
+
+#define BLK_SECTOR_BYTES 512
+
+/* `name` is the guest's name for it, such as "vda". The device owns `io`, even after a failure. */
+struct virtio *blk_create(const struct device_host *host, const char *name,
+			  const struct disk_config *config, struct hostio *io, struct error *err);

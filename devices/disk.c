@@ -1,0 +1,334 @@
+/*
+ * Runs disk requests as chains of host operations, through the copy-on-write layer if there is one.
+ *
+ * Reads always run at once. Changes run side by side too, except two kinds that run alone: a write
+ * that must first copy a block up, and a flush, whose bitmap may name only synced blocks.
+ */
+#include "devices/disk.h"
+
+#include <string.h>
+
+#include "common/io.h"
+
+#define BLOCK LAYER_BLOCK_BYTES
+
+static void admit_waiting(struct disk *disk);
+
+static bool layer_has(const struct disk *disk, uint64_t offset)
+{
+	uint64_t block = offset / BLOCK;
+
+	return disk->bitmap[block / 8] & 1 << block % 8;
+}
+
+static void mark_in_layer(struct disk *disk, uint64_t start, uint64_t end)
+{
+	for (uint64_t block = start / BLOCK; disk->bitmap && block * BLOCK < end; block++) {
+		if (!layer_has(disk, block * BLOCK)) {
+			disk->bitmap[block / 8] |= (uint8_t)(1 << block % 8);
+			disk->bitmap_changed[block / 8 / BLOCK] = true;
+		}
+	}
+}
+
+static void finish(struct disk_request *request, int failure)
+{
+	struct disk *disk = request->disk;
+	bool is_change = request->kind != DISK_READ;
+
+	request->done(request, failure);
+	if (is_change) {
+		disk->changes_running--;
+		disk->exclusive = false;
+		admit_waiting(disk);
+	}
+}
+
+/* Completes short transfers, so that `then` runs only after all of an operation succeeded. */
+static void on_op_done(struct hostio_op *op)
+{
+	struct disk_request *request = CONTAINER_OF(op, struct disk_request, op);
+	struct disk *disk = request->disk;
+	bool transfer = op->kind == HOSTIO_READ || op->kind == HOSTIO_WRITE;
+
+	if (transfer && op->result > 0) {
+		span_skip(&op->data, (size_t)op->result);
+		op->offset += (uint64_t)op->result;
+	}
+	if (op->result == -EINTR || (transfer && op->result > 0 && op->data.size_bytes)) {
+		disk->io->submit(disk->io, op);
+	} else if (op->kind == HOSTIO_PUNCH && op->result == -EOPNOTSUPP) {
+		finish(request, 0); /* a discard is only a hint */
+	} else if (op->result < 0 || (transfer && !op->result)) {
+		int failure = op->result < 0 ? (int)-op->result : ENODATA;
+
+		if (op->kind == HOSTIO_SYNC)
+			disk->sync_failure = failure;
+		finish(request, failure);
+	} else {
+		request->then(request);
+	}
+}
+
+static void start_op(struct disk_request *request, struct hostio_op op,
+		     void (*then)(struct disk_request *request))
+{
+	request->op = op;
+	request->op.done = on_op_done;
+	request->then = then;
+	request->disk->io->submit(request->disk->io, &request->op);
+}
+
+/* An operation on the disk's bytes at `offset`, as the layer or else the image holds them. */
+static struct hostio_op op_at(const struct disk *disk, bool in_layer, uint64_t offset)
+{
+	return (struct hostio_op){.file = in_layer ? DISK_LAYER_FILE : DISK_IMAGE_FILE,
+				  .offset = offset + (in_layer ? disk->layout.data_offset : 0)};
+}
+
+static struct span scratch_span(struct disk *disk, void *data, size_t size_bytes)
+{
+	disk->scratch_part = (struct iovec){data, size_bytes};
+	return (struct span){&disk->scratch_part, 1, size_bytes};
+}
+
+static void succeed(struct disk_request *request)
+{
+	finish(request, 0);
+}
+
+/* Reads the next run of blocks that lie in one file. */
+static void read_run(struct disk_request *request)
+{
+	const struct disk *disk = request->disk;
+	struct span *data = &request->data;
+
+	if (request->done_bytes) {
+		/* The last run ended inside or at the end of a part; give that part its rest back.
+		 */
+		size_t used =
+			(size_t)(request->op.data.parts - data->parts) - !!request->clipped_bytes;
+
+		data->parts += used;
+		data->count -= used;
+		data->size_bytes -= request->done_bytes;
+		if (request->clipped_bytes)
+			data->parts->iov_len = request->clipped_bytes;
+		request->offset += request->done_bytes;
+	}
+	if (!data->size_bytes) {
+		finish(request, 0);
+		return;
+	}
+	uint64_t end = request->offset + data->size_bytes;
+	bool in_layer = disk->bitmap && layer_has(disk, request->offset);
+	uint64_t run_end = disk->bitmap ? request->offset : end;
+
+	while (run_end < end && layer_has(disk, run_end) == in_layer)
+		run_end = MIN(ALIGN_UP(run_end + 1, BLOCK), end);
+	struct hostio_op op = op_at(disk, in_layer, request->offset);
+
+	op.kind = HOSTIO_READ;
+	op.data.parts = data->parts;
+	request->done_bytes = run_end - request->offset;
+	while (op.data.size_bytes < request->done_bytes)
+		op.data.size_bytes += data->parts[op.data.count++].iov_len;
+	request->clipped_bytes = op.data.size_bytes - request->done_bytes;
+	span_truncate(&op.data, request->done_bytes);
+	start_op(request, op, read_run);
+}
+
+/* The start of a block that the write covers in part and the layer lacks, or -1. */
+static int64_t block_to_copy_up(const struct disk *disk, const struct disk_request *request)
+{
+	uint64_t start = request->offset, end = start + request->data.size_bytes;
+
+	if (!disk->bitmap || request->kind != DISK_WRITE)
+		return -1;
+	if (start % BLOCK && !layer_has(disk, start))
+		return (int64_t)(start - start % BLOCK);
+	if (end % BLOCK && end != disk->config.size_bytes && !layer_has(disk, end))
+		return (int64_t)(end - end % BLOCK);
+	return -1;
+}
+
+static void write_data(struct disk_request *request);
+
+static void copied_up(struct disk_request *request)
+{
+	uint64_t start = (uint64_t)block_to_copy_up(request->disk, request);
+
+	mark_in_layer(request->disk, start, start + 1);
+	write_data(request);
+}
+
+static struct hostio_op copy_up_op(struct disk_request *request, bool to_layer)
+{
+	struct disk *disk = request->disk;
+	uint64_t start = (uint64_t)block_to_copy_up(disk, request);
+	struct hostio_op op = op_at(disk, to_layer, start);
+
+	op.kind = to_layer ? HOSTIO_WRITE : HOSTIO_READ;
+	op.data = scratch_span(disk, disk->scratch, MIN(BLOCK, disk->config.size_bytes - start));
+	return op;
+}
+
+static void store_copied_block(struct disk_request *request)
+{
+	start_op(request, copy_up_op(request, true), copied_up);
+}
+
+static void written(struct disk_request *request)
+{
+	mark_in_layer(request->disk, request->offset, request->offset + request->data.size_bytes);
+	finish(request, 0);
+}
+
+static void write_data(struct disk_request *request)
+{
+	struct disk *disk = request->disk;
+	struct hostio_op op = op_at(disk, disk->bitmap, request->offset);
+
+	op.kind = HOSTIO_WRITE;
+	op.data = request->data;
+	if (block_to_copy_up(disk, request) >= 0)
+		start_op(request, copy_up_op(request, false), store_copied_block);
+	else
+		start_op(request, op, written);
+}
+
+static void start_sync(struct disk_request *request, void (*then)(struct disk_request *request))
+{
+	struct hostio_op op = op_at(request->disk, request->disk->bitmap, 0);
+
+	op.kind = HOSTIO_SYNC;
+	start_op(request, op, then);
+}
+
+static void flushed(struct disk_request *request)
+{
+	struct disk *disk = request->disk;
+
+	if (disk->bitmap)
+		memset(disk->bitmap_changed, 0, disk->layout.bitmap_bytes / BLOCK);
+	disk->unsynced = false;
+	finish(request, 0);
+}
+
+/* After the data is synced: writes each changed block of the bitmap, then syncs again. */
+static void store_bitmap(struct disk_request *request)
+{
+	struct disk *disk = request->disk;
+	size_t count = disk->bitmap ? disk->layout.bitmap_bytes / BLOCK : 0;
+	size_t index = disk->bitmap_cursor;
+
+	while (index < count && !disk->bitmap_changed[index])
+		index++;
+	if (index < count) {
+		disk->bitmap_cursor = index + 1;
+		start_op(request,
+			 (struct hostio_op){
+				 .kind = HOSTIO_WRITE,
+				 .file = DISK_LAYER_FILE,
+				 .offset = disk->layout.bitmap_offset + index * BLOCK,
+				 .data = scratch_span(disk, disk->bitmap + index * BLOCK, BLOCK)},
+			 store_bitmap);
+	} else if (disk->bitmap_cursor) {
+		start_sync(request, flushed);
+	} else {
+		flushed(request);
+	}
+}
+
+static void start_change(struct disk *disk, struct disk_request *request)
+{
+	disk->changes_running++;
+	if (request->kind == DISK_FLUSH) {
+		disk->bitmap_cursor = 0;
+		if (disk->sync_failure || !disk->unsynced)
+			finish(request, disk->sync_failure);
+		else
+			start_sync(request, store_bitmap);
+		return;
+	}
+	disk->unsynced = !disk->config.throwaway;
+	if (!request->data.size_bytes) {
+		finish(request, 0);
+	} else if (request->kind == DISK_WRITE) {
+		write_data(request);
+	} else {
+		/* The bitmap stays as it is: a discarded block may read as zeros or as the image's.
+		 */
+		struct hostio_op op = op_at(disk, disk->bitmap, request->offset);
+
+		op.kind = HOSTIO_PUNCH;
+		op.data.size_bytes = request->data.size_bytes;
+		start_op(request, op, succeed);
+	}
+}
+
+static void admit_waiting(struct disk *disk)
+{
+	if (disk->admitting)
+		return;
+	disk->admitting = true;
+	while (disk->waiting && !disk->exclusive) {
+		struct disk_request *request = disk->waiting;
+		bool alone = request->kind == DISK_FLUSH ? !disk->config.throwaway
+							 : block_to_copy_up(disk, request) >= 0;
+
+		if (alone && disk->changes_running)
+			break;
+		disk->waiting = request->next;
+		if (!disk->waiting)
+			disk->waiting_end = &disk->waiting;
+		disk->exclusive = alone;
+		start_change(disk, request);
+	}
+	disk->admitting = false;
+}
+
+void disk_submit(struct disk *disk, struct disk_request *request)
+{
+	request->disk = disk;
+	request->next = NULL;
+	request->done_bytes = 0;
+	if (request->kind == DISK_READ) {
+		read_run(request);
+		return;
+	}
+	*disk->waiting_end = request;
+	disk->waiting_end = &request->next;
+	admit_waiting(disk);
+}
+
+int disk_init(struct disk *disk, const struct disk_config *config, struct hostio *io,
+	      struct error *err)
+{
+	disk->io = io;
+	disk->config = *config;
+	disk->waiting_end = &disk->waiting;
+	if (config->layer_fd < 0)
+		return 0;
+	disk->layout = layer_layout_for(config->size_bytes);
+	if (!config->throwaway && layer_read_layout(config->layer_fd, &disk->layout, err) < 0)
+		return -1;
+	if (disk->layout.disk_bytes != config->size_bytes)
+		return error_set(err, EINVAL,
+				 "the disk layer was made for an image of another size");
+	disk->bitmap = calloc(1, disk->layout.bitmap_bytes);
+	disk->bitmap_changed = calloc(disk->layout.bitmap_bytes / BLOCK, sizeof(bool));
+	if (!disk->bitmap || !disk->bitmap_changed ||
+	    (!config->throwaway &&
+	     io_pread_all(config->layer_fd, disk->bitmap, disk->layout.bitmap_bytes,
+			  disk->layout.bitmap_offset) < 0))
+		return error_sys(err, "cannot load the disk layer's bitmap");
+	return 0;
+}
+
+void disk_destroy(struct disk *disk)
+{
+	disk->io->destroy(disk->io);
+	free(disk->bitmap);
+	free(disk->bitmap_changed);
+}

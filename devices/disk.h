@@ -1,0 +1,66 @@
+/* A disk as a range of bytes: an image file, written in place or through a copy-on-write layer. */
+#pragma once
+
+#include "common/layer.h"
+#include "devices/hostio.h"
+
+/* The order of the files in the disk's I/O engine. */
+enum {
+	DISK_IMAGE_FILE,
+	DISK_LAYER_FILE
+};
+
+struct disk_config {
+	uint64_t size_bytes;
+	bool read_only;
+	int layer_fd; /* -1: writes go to the image */
+	/* The layer is an empty file that ends with the VM: it has no header and is never synced.
+	 */
+	bool throwaway;
+};
+
+struct disk_request {
+	enum {
+		DISK_READ,
+		DISK_WRITE,
+		DISK_FLUSH,
+		DISK_DISCARD
+	} kind;
+	uint64_t offset;  /* the range lies inside the disk */
+	struct span data; /* consumed; of a discard, only the size */
+	/* `failure` is 0 or an errno value. It may run before disk_submit returns. */
+	void (*done)(struct disk_request *request, int failure);
+
+	/* The rest is the disk's. */
+	struct disk *disk;
+	struct disk_request *next;
+	struct hostio_op op;
+	void (*then)(struct disk_request *request);
+	uint64_t done_bytes;
+	size_t clipped_bytes;
+};
+
+struct disk {
+	struct hostio *io;
+	struct disk_config config;
+	struct layer_layout layout;
+	uint8_t *bitmap;      /* NULL without a layer */
+	bool *bitmap_changed; /* by block of the bitmap, since it was last stored */
+	bool unsynced;	      /* something was written since the last flush */
+	int sync_failure;     /* the host may have dropped data, so no later flush can succeed */
+	size_t changes_running;
+	bool exclusive, admitting;
+	struct disk_request *waiting, **waiting_end;
+	/* For the one exclusive request. */
+	struct iovec scratch_part;
+	size_t bitmap_cursor;
+	uint8_t scratch[LAYER_BLOCK_BYTES];
+};
+
+/* The disk owns `io` from here on, even after a failure. The files stay the caller's. */
+int disk_init(struct disk *disk, const struct disk_config *config, struct hostio *io,
+	      struct error *err);
+void disk_destroy(struct disk *disk);
+
+/* Call `disk->io->run` after a batch. At most HOSTIO_DEPTH requests may be unfinished. */
+void disk_submit(struct disk *disk, struct disk_request *request);
