@@ -112,7 +112,8 @@ bootstrap() {
 	[ -z "$certificates" ] || awk -v to="$work/certificates" \
 		'/BEGIN/ { n++ } { print >(to "/host-" n ".crt") }' <<<"$certificates"
 	cd /
-	exec mmdebstrap --variant=apt --architectures=amd64 --format=tar --include="$packages" \
+	exec env --default-signal=INT TMPDIR="$bootstrap_tmp" \
+		mmdebstrap --variant=apt --architectures=amd64 --format=tar --include="$packages" \
 		--dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/man/*.gz' \
 		--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
 		--setup-hook="upload ${work@Q}/apt.conf /etc/apt/apt.conf.d/99build" \
@@ -167,25 +168,36 @@ build() {
 	done
 	say "Building a Debian $suite image. It takes some minutes, once."
 	[ -z "$certificates" ] || say "  It will trust the CAs in $local_ca_dir; LOCAL_CA_DIR= leaves them out."
-	work=$(mktemp -d -p "${TMPDIR:-/var/tmp}" tinyvm-image.XXXXXX)
+	work=$(mktemp -d -p "$(realpath "${TMPDIR:-/var/tmp}")" tinyvm-image.XXXXXX)
+	# A user namespace's root is a stranger here, so it cannot enter $work.
+	bootstrap_tmp=$(mktemp -d "$work.XXXXXX")
+	chmod 1777 "$bootstrap_tmp"
 	rm -f "$result.partial"
 	step "Downloading Claude Code" fetch_claude
 	step "Installing Debian" bootstrap
 	export work result size registry guest_apt_settings
 	# fakeroot is an sh script, which would drop exported functions.
-	step "Making the file system" \
+	step "Making the file system" env --default-signal=INT \
 		fakeroot bash -c "$(declare -f assemble configure_tree without_credentials); assemble"
 	mv "$result.partial" "$result"
 }
 
+# INT is the one signal on which fakeroot stops its daemon. The group's leader can be a wrapper
+# that ends while mmdebstrap is still unmounting, so wait for them all.
+stop_step() {
+	local deadline=$((SECONDS + 30))
+	kill -INT -- "-$step_pid" 2>/dev/null || return 0
+	wait "$step_pid" || true
+	while kill -0 -- "-$step_pid" 2>/dev/null && [ $SECONDS -lt $deadline ]; do
+		sleep 0.2
+	done
+}
+
 clean_up() {
 	trap '' INT TERM HUP
-	if [ -n "$step_pid" ]; then
-		kill -TERM -- "-$step_pid" 2>/dev/null || true
-		wait "$step_pid" || true
-	fi
+	[ -z "$step_pid" ] || stop_step
 	rm -f "$partial"
-	[ -z "$work" ] || rm -rf "$work" "$result.partial"
+	[ -z "$work" ] || rm -rf --one-file-system "$result.partial" "$work" "$bootstrap_tmp"
 }
 
 [[ $# -eq 1 && $1 != -* ]] || die "usage: debian-image.sh OUTPUT"
@@ -214,6 +226,7 @@ result=$cache/debian-$(printf '%s\0' "$(<"$0")" "$suite" "$size" "$packages" "$c
 	sha256sum | cut -c1-16).img
 partial=$output.partial.$$
 work=
+bootstrap_tmp=
 step_pid=
 trap clean_up EXIT
 trap 'exit 129' HUP
