@@ -1,0 +1,74 @@
+/*
+ * What the keeper and the monitor say to each other, as structs on a SOCK_SEQPACKET socket. Both
+ * ends come from one build. The monitor's warnings and fatal errors are lines on its stderr.
+ */
+#pragma once
+
+#include "common/util.h"
+
+#define MONITOR_SOCKET_FD 3
+#define MONITOR_MAX_CPUS 32
+#define MONITOR_MAX_DISKS 9
+#define MONITOR_CMDLINE_BYTES 1024
+#define MONITOR_COUNTERS_BYTES 4096
+
+/* Each *_fd is an index into the descriptors that come with the config, or -1. */
+struct monitor_disk {
+	int image_fd, layer_fd;
+	uint64_t size_bytes;
+	bool read_only, throwaway;
+};
+
+/* The first message. */
+struct monitor_config {
+	uint32_t cpu_count;
+	uint64_t memory_bytes;
+	int kvm_fd, kernel_fd, initrd_fd, console_fd, net_fd;
+	uint8_t mac[6];
+	uint16_t mtu;
+	bool net_offloads;
+	bool want_counters;
+	uint32_t disk_count;
+	struct monitor_disk disks[MONITOR_MAX_DISKS];
+	char kernel_name[256]; /* for messages */
+	char cmdline[MONITOR_CMDLINE_BYTES];
+};
+
+enum monitor_type {
+	/* To the monitor. */
+	MONITOR_CONNECT,     /* guest_port, and a descriptor */
+	MONITOR_DIAL_ANSWER, /* both ports, and a descriptor unless refused */
+	MONITOR_PAUSE,
+	MONITOR_RESUME,
+	MONITOR_STOP,
+	/* From it. */
+	MONITOR_DIAL, /* both ports */
+	MONITOR_PAUSED,
+	MONITOR_RESUMED,
+	MONITOR_BOOT_MARKER, /* time_ns */
+	MONITOR_ENDED,	     /* a struct monitor_ended; the monitor exits when the socket closes */
+};
+
+struct monitor_message {
+	uint32_t type;
+	uint32_t host_port, guest_port;
+	uint64_t time_ns;
+};
+
+enum monitor_end {
+	MONITOR_END_NONE,
+	MONITOR_END_STOPPED, /* by MONITOR_STOP */
+	MONITOR_END_HALT,    /* poweroff looks the same */
+	MONITOR_END_REBOOT,
+	MONITOR_END_PANIC,
+	MONITOR_END_TRIPLE_FAULT,
+	MONITOR_END_ERROR, /* named on stderr */
+};
+
+/* No vCPU runs any more, and no disk I/O is in flight. Times are CLOCK_MONOTONIC. */
+struct monitor_ended {
+	struct monitor_message message;
+	uint32_t reason;
+	uint64_t created_ns, loaded_ns, first_instruction_ns;
+	char counters[MONITOR_COUNTERS_BYTES]; /* lines of "name value" */
+};

@@ -1,0 +1,97 @@
+/* The x86-64 board: memory layout, interrupt controllers, I/O ports and the kernel's arguments. */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "devices/serial.h"
+#include "vmm/arch/x86_64/x86.h"
+
+#define SERIAL_PORT 0x3f8
+#define RTC_DATA_PORT 0x71
+#define KEYBOARD_STATUS_PORT 0x64
+#define KEYBOARD_RESET_COMMAND 0xfe
+/* Ready for a command, so a reset does not wait; never out of data, so a probe gives up at once. */
+#define KEYBOARD_STATUS 0x01
+#define WARM_BOOT_MAGIC 0x1234
+
+/*
+ * A reset goes through the keyboard controller, and a panic marks its reset as warm, which is how
+ * we tell them apart. No device is limited to 32-bit addresses, so no bounce buffers.
+ */
+#define CMDLINE "console=ttyS0 reboot=k,panic_warm panic=-1 swiotlb=noforce pci=off"
+
+const struct arch_layout arch_layout = {
+	.boot_marker_address = X86_HOLE,
+	.virtio_address = X86_VIRTIO,
+	.virtio_irq = 5,
+	.serial_irq = 4,
+};
+
+struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes)
+{
+	uint64_t low_bytes = MIN(size_bytes, X86_HOLE);
+
+	return (struct guest_memory){
+		{{0, low_bytes, host}, {X86_HOLE_END, size_bytes - low_bytes, host + low_bytes}}};
+}
+
+int arch_create_platform(struct vm *vm, struct error *err)
+{
+	if (ioctl(vm->fd, KVM_SET_TSS_ADDR, (unsigned long)X86_TSS) < 0 ||
+	    ioctl(vm->fd, KVM_CREATE_IRQCHIP, 0) < 0)
+		return error_sys(err, "KVM cannot create the interrupt controllers");
+	return 0;
+}
+
+int arch_boot(struct vm *vm, const struct boot_files *files, struct error *err)
+{
+	AUTO_BUF struct buf cmdline = {0};
+	struct boot_files described = *files;
+	struct x86_entry entry;
+
+	buf_printf(&cmdline, CMDLINE);
+	for (size_t i = 0; i < vm->virtio_count; i++)
+		buf_printf(&cmdline, " virtio_mmio.device=4K@%#" PRIx64 ":%zu",
+			   X86_VIRTIO + i * VM_DEVICE_WINDOW_BYTES, arch_layout.virtio_irq + i);
+	buf_printf(&cmdline, " %s", files->cmdline);
+	if (cmdline.failed)
+		return error_sys(err, "cannot build its command line");
+	described.cmdline = (const char *)buf_data(&cmdline);
+	if (x86_load(&vm->host.memory, &described, &entry, err) < 0)
+		return -1;
+	x86_write_mp_table(&vm->host.memory, vm->vcpu_count);
+	return x86_enter(&vm->host.memory, vm->vcpus[0].fd, entry, err);
+}
+
+static void access_port(struct vm *vm, uint16_t port, uint8_t *data, size_t size_bytes, bool write)
+{
+	if (port >= SERIAL_PORT && port < SERIAL_PORT + SERIAL_REGISTER_COUNT) {
+		bus_access(vm->serial, port - SERIAL_PORT, data, size_bytes, write);
+	} else if (!write) {
+		/* A clock that reads as all ones is for ever in the middle of an update. */
+		memset(data, port == RTC_DATA_PORT ? 0 : 0xff, size_bytes);
+		if (port == KEYBOARD_STATUS_PORT)
+			data[0] = KEYBOARD_STATUS;
+	} else if (port == KEYBOARD_STATUS_PORT && data[0] == KEYBOARD_RESET_COMMAND) {
+		const uint16_t *flag = guest_range(&vm->host.memory, X86_WARM_BOOT_FLAG, 2);
+
+		vm_end(vm, *flag == WARM_BOOT_MAGIC ? MONITOR_END_PANIC : MONITOR_END_REBOOT);
+	}
+}
+
+bool arch_handle_exit(struct vcpu *vcpu)
+{
+	struct kvm_run *run = vcpu->run;
+
+	if (run->exit_reason == KVM_EXIT_SHUTDOWN) {
+		vm_end(vcpu->vm, MONITOR_END_TRIPLE_FAULT);
+		return true;
+	}
+	if (run->exit_reason != KVM_EXIT_IO)
+		return false;
+	for (size_t i = 0; i < run->io.count; i++)
+		access_port(vcpu->vm, run->io.port,
+			    (uint8_t *)run + run->io.data_offset + i * run->io.size, run->io.size,
+			    run->io.direction == KVM_EXIT_IO_OUT);
+	return true;
+}

@@ -1,0 +1,40 @@
+/* The x86-64 machine's memory map, and what this folder's files share. */
+#pragma once
+
+#include "vmm/arch.h"
+
+/* Low memory, as the kernel finds it. */
+#define X86_WARM_BOOT_FLAG 0x472
+#define X86_GDT 0x500
+#define X86_BOOT_INFO 0x7000 /* the PVH start info, or the zero page */
+#define X86_PAGE_TABLES 0x9000
+#define X86_CMDLINE 0x20000
+#define X86_MP_TABLE 0x9fc00 /* the last KiB of base memory, where kernels look for it */
+#define X86_HIGH_MEMORY 0x100000
+
+/* The hole below 4 GiB. */
+#define X86_HOLE UINT64_C(0xc0000000)
+#define X86_VIRTIO UINT64_C(0xd0000000)
+#define X86_IOAPIC 0xfec00000
+#define X86_LAPIC 0xfee00000
+#define X86_TSS 0xfffbd000
+#define X86_HOLE_END (4 * GIB)
+
+#define X86_IOAPIC_PINS 24
+
+/* Where and how the boot CPU starts. */
+struct x86_entry {
+	uint64_t address;
+	bool pvh; /* 32-bit protected mode; otherwise 64-bit, as Linux's boot protocol has it */
+};
+
+/* loader.c: puts the kernel, initramfs, command line and memory map in memory. No KVM call. */
+int x86_load(const struct guest_memory *memory, const struct boot_files *files,
+	     struct x86_entry *entry, struct error *err);
+
+/* mptable.c */
+void x86_write_mp_table(const struct guest_memory *memory, uint32_t cpu_count);
+
+/* entry.c: writes the GDT and page tables, and sets the vCPU's registers. */
+int x86_enter(const struct guest_memory *memory, int vcpu_fd, struct x86_entry entry,
+	      struct error *err);

@@ -1,0 +1,101 @@
+/* Builds the machine that the keeper describes: KVM, then the devices, then the kernel. */
+#include "vmm/assemble.h"
+
+#include <sys/mman.h>
+
+#include "devices/blk.h"
+#include "devices/net.h"
+#include "devices/serial.h"
+#include "vmm/arch.h"
+
+static int add_disk(struct vm *vm, const struct monitor_disk *disk, const int *fds,
+		    struct error *err)
+{
+	char name[] = {'v', 'd', (char)('a' + vm->virtio_count), '\0'};
+	struct disk_config config = {disk->size_bytes, disk->read_only,
+				     disk->layer_fd < 0 ? -1 : fds[disk->layer_fd],
+				     disk->throwaway};
+	int files[] = {
+		[DISK_IMAGE_FILE] = fds[disk->image_fd], [DISK_LAYER_FILE] = config.layer_fd};
+	size_t file_count = config.layer_fd < 0 ? 1 : 2;
+	struct hostio *io = hostio_uring_create(&vm->loop, files, file_count, err);
+
+	if (!io)
+		io = hostio_thread_create(&vm->loop, files, file_count, err);
+	return io ? bus_add_virtio(vm, blk_create(&vm->host, name, &config, io, err), err) : -1;
+}
+
+static int add_devices(struct vm *vm, const struct monitor_config *config, const int *fds,
+		       vsock_dial_fn *dial, struct error *err)
+{
+	if (bus_add_serial(vm, serial_create(&vm->host, fds[config->console_fd], err), err) < 0)
+		return -1;
+	for (uint32_t i = 0; i < config->disk_count; i++) {
+		if (add_disk(vm, &config->disks[i], fds, err) < 0)
+			return -1;
+	}
+	if (config->net_fd >= 0) {
+		struct net_config net = {fds[config->net_fd], .mtu = config->mtu,
+					 .offloads = config->net_offloads};
+
+		for (size_t i = 0; i < sizeof(net.mac); i++)
+			net.mac[i] = config->mac[i];
+		if (bus_add_virtio(vm, net_create(&vm->host, &net, err), err) < 0)
+			return -1;
+	}
+	vm->vsock = vsock_create(&vm->host, dial, err);
+	return bus_add_virtio(vm, vm->vsock, err);
+}
+
+/* Copying from a mapping is cheaper than read(2), whose copy cannot use vector instructions. */
+static int map_file(int fd, struct iovec *file, struct error *err)
+{
+	off_t size_bytes = lseek(fd, 0, SEEK_END);
+	void *data = size_bytes > 0 ? mmap(NULL, (size_t)size_bytes, PROT_READ, MAP_PRIVATE, fd, 0)
+				    : NULL;
+
+	close_fd(&fd);
+	if (size_bytes < 0 || data == MAP_FAILED)
+		return error_sys(err, "cannot read it");
+	*file = (struct iovec){data, (size_t)size_bytes};
+	return 0;
+}
+
+static void unmap_file(const struct iovec *file)
+{
+	if (file->iov_len)
+		munmap(file->iov_base, file->iov_len);
+}
+
+static int load_kernel(struct vm *vm, const struct monitor_config *config, const int *fds,
+		       struct error *err)
+{
+	struct boot_files files = {.cmdline = config->cmdline};
+	int result = 0;
+
+	if (config->initrd_fd >= 0 && map_file(fds[config->initrd_fd], &files.initrd, err) < 0)
+		return error_prefix(err, "the initramfs");
+	if (map_file(fds[config->kernel_fd], &files.kernel, err) < 0 ||
+	    arch_boot(vm, &files, err) < 0)
+		result = error_prefix(err, "kernel %s", config->kernel_name);
+	unmap_file(&files.kernel);
+	unmap_file(&files.initrd);
+	return result;
+}
+
+int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,
+	     vsock_dial_fn *dial, struct monitor_ended *times, struct error *err)
+{
+	int kvm_fd = fds[config->kvm_fd];
+
+	if (arch_check_host(kvm_fd, err) < 0 ||
+	    vm_create(vm, kvm_fd, config->cpu_count, config->memory_bytes, err) < 0 ||
+	    add_devices(vm, config, fds, dial, err) < 0)
+		return -1;
+	close_fd(&vm->kvm_fd);
+	times->created_ns = now_ns();
+	if (load_kernel(vm, config, fds, err) < 0)
+		return -1;
+	times->loaded_ns = now_ns();
+	return 0;
+}

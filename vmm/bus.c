@@ -1,0 +1,91 @@
+/* Gives devices their addresses and interrupt lines, and routes the guest's accesses to them. */
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "vmm/arch.h"
+
+/* The value that Firecracker's boot timer waits for. */
+#define BOOT_MARKER_VALUE 123
+
+static int connect_irq(struct vm *vm, const struct device *device, uint32_t irq, struct error *err)
+{
+	struct kvm_irqfd line = {.fd = (uint32_t)device->irq_fd, .gsi = irq};
+
+	return ioctl(vm->fd, KVM_IRQFD, &line) < 0 ? error_sys(err, "KVM refuses an irqfd") : 0;
+}
+
+int bus_add_serial(struct vm *vm, struct device *serial, struct error *err)
+{
+	vm->serial = serial;
+	return serial ? connect_irq(vm, serial, arch_layout.serial_irq, err) : -1;
+}
+
+int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err)
+{
+	size_t index = vm->virtio_count;
+
+	if (!virtio)
+		return -1;
+	if (index == VM_MAX_DEVICES)
+		return error_set(err, ENOSPC, "a machine has at most %d devices", VM_MAX_DEVICES);
+	vm->virtio[vm->virtio_count++] = virtio;
+	for (uint32_t queue = 0; queue < virtio->ops->queue_count; queue++) {
+		struct kvm_ioeventfd kick = {
+			.datamatch = queue,
+			.addr = arch_layout.virtio_address + index * VM_DEVICE_WINDOW_BYTES +
+				VIRTIO_MMIO_QUEUE_NOTIFY,
+			.len = 4,
+			.fd = virtio->queues[queue].kick_fd,
+			.flags = KVM_IOEVENTFD_FLAG_DATAMATCH,
+		};
+
+		if (ioctl(vm->fd, KVM_IOEVENTFD, &kick) < 0)
+			return error_sys(err, "KVM refuses an ioeventfd");
+	}
+	return connect_irq(vm, &virtio->device, arch_layout.virtio_irq + (uint32_t)index, err);
+}
+
+void bus_access(struct device *device, uint64_t offset, void *data, size_t size_bytes, bool write)
+{
+	uint64_t value = 0;
+
+	if (write) {
+		memcpy(&value, data, size_bytes);
+		device->ops->write(device, offset, size_bytes, value);
+	} else {
+		value = device->ops->read(device, offset, size_bytes);
+		memcpy(data, &value, size_bytes);
+	}
+}
+
+void bus_mmio(struct vm *vm, struct kvm_run *run)
+{
+	uint64_t offset = run->mmio.phys_addr - arch_layout.virtio_address;
+	size_t size_bytes = MIN(run->mmio.len, sizeof(run->mmio.data));
+
+	if (offset / VM_DEVICE_WINDOW_BYTES < vm->virtio_count) {
+		bus_access(&vm->virtio[offset / VM_DEVICE_WINDOW_BYTES]->device,
+			   offset % VM_DEVICE_WINDOW_BYTES, run->mmio.data, size_bytes,
+			   run->mmio.is_write);
+	} else if (!run->mmio.is_write) {
+		memset(run->mmio.data, 0xff, size_bytes);
+	} else if (run->mmio.phys_addr == arch_layout.boot_marker_address &&
+		   run->mmio.data[0] == BOOT_MARKER_VALUE && vm->boot_marked) {
+		vm->boot_marked(vm);
+		vm->boot_marked = NULL;
+	}
+}
+
+void bus_quiesce(struct vm *vm)
+{
+	vm->serial->ops->quiesce(vm->serial);
+	for (size_t i = 0; i < vm->virtio_count; i++)
+		vm->virtio[i]->device.ops->quiesce(&vm->virtio[i]->device);
+}
+
+void bus_resume(struct vm *vm)
+{
+	vm->serial->ops->resume(vm->serial);
+	for (size_t i = 0; i < vm->virtio_count; i++)
+		vm->virtio[i]->device.ops->resume(&vm->virtio[i]->device);
+}

@@ -1,0 +1,80 @@
+/*
+ * The machine, and the map of the monitor.
+ *
+ * One thread runs each vCPU and one runs the event loop. `lock` guards the devices and every field
+ * that changes after start-up. The loop's thread holds it except while it waits, and calls every
+ * function here unless its comment says otherwise.
+ */
+#pragma once
+
+#include <linux/kvm.h>
+
+#include "common/monitor_proto.h"
+#include "devices/virtio.h"
+
+#define VM_MAX_DEVICES 16
+#define VM_DEVICE_WINDOW_BYTES 4096
+
+struct vcpu {
+	struct vm *vm;
+	uint32_t index;
+	int fd;
+	struct kvm_run *run;
+	pthread_t thread;
+};
+
+struct vm {
+	int kvm_fd, fd;
+	pthread_mutex_t lock;
+	struct loop loop;
+	struct device_host host;
+
+	struct device *serial;
+	struct virtio *virtio[VM_MAX_DEVICES];
+	size_t virtio_count;
+	struct virtio *vsock;
+
+	struct vcpu vcpus[MONITOR_MAX_CPUS];
+	uint32_t vcpu_count, parked_count;
+	bool parking;
+	pthread_cond_t all_parked, unparked;
+
+	enum monitor_end end;
+	int ended_fd; /* an eventfd, written when `end` is set */
+	uint64_t first_instruction_ns;
+	/* Called once, on a vCPU's thread with the lock, if the guest writes the boot marker. */
+	void (*boot_marked)(struct vm *vm);
+};
+
+/* vm.c: KVM and memory. A machine lasts as long as the process, so nothing here is undone. */
+
+/* Afterwards the machine has memory, interrupt controllers and vCPUs, and the caller the lock. */
+int vm_create(struct vm *vm, int kvm_fd, uint32_t cpu_count, uint64_t memory_bytes,
+	      struct error *err);
+/* Records the first reason given. Any thread that holds the lock may call it. */
+void vm_end(struct vm *vm, enum monitor_end reason);
+
+/* vcpu.c: the vCPUs' threads. */
+
+int vcpu_create(struct vm *vm, struct vcpu *vcpu, struct error *err);
+int vcpus_start(struct vm *vm, struct error *err);
+/* Returns once no vCPU runs and none is in the middle of an instruction. */
+void vcpus_park(struct vm *vm);
+void vcpus_unpark(struct vm *vm);
+
+/* bus.c: where the devices are. */
+
+int bus_add_serial(struct vm *vm, struct device *serial, struct error *err);
+/* Accepts NULL with `err` set, so that a constructor's result can be passed straight in. */
+int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err);
+/* From a vCPU's thread, with the lock. `data` holds size_bytes, at most 8, little-endian. */
+void bus_access(struct device *device, uint64_t offset, void *data, size_t size_bytes, bool write);
+void bus_mmio(struct vm *vm, struct kvm_run *run);
+/* With the vCPUs parked. */
+void bus_quiesce(struct vm *vm);
+void bus_resume(struct vm *vm);
+
+/* counters.c */
+
+/* Appends a "name value" line for each of KVM's counters that is not zero, summed over vCPUs. */
+void counters_describe(const struct vm *vm, struct buf *out);
