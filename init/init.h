@@ -1,0 +1,61 @@
+/*
+ * The guest's PID 1 and agent, and the map of its files. It has one thread and one event loop;
+ * whatever could block runs in a child.
+ */
+#pragma once
+
+#include "common/agent_proto.h"
+#include "common/loop.h"
+
+extern struct loop init_loop;
+
+/* setup.c: the keeper's first frame, a list of keys and values that lasts as long as init. */
+
+int setup_keep(struct reader payload, struct error *err);
+/* The index-th value of a key, or NULL. */
+const char *setup_get(const char *key, size_t index);
+
+/* system.c */
+
+/* Mounts the root disk in place of the initramfs, and what every Linux has on top of it. */
+int system_mount(struct error *err);
+/* The host name, the files in /etc that depend on the sandbox, limits and randomness. */
+int system_configure(struct error *err);
+
+/* network.c */
+
+int network_configure(struct error *err);
+
+/* host_ports.c: the listeners behind host.internal. */
+
+#define HOST_INTERNAL_ADDRESS "127.0.0.2"
+int host_ports_listen(struct error *err);
+
+/* link.c: the connection to the keeper. */
+
+/* A blocking vsock connection to a port of the host, or -1 with errno. */
+int host_connect(uint32_t port);
+/* Connects, and waits for the setup. */
+int link_open(struct error *err);
+/* Append frames to this, then flush. */
+struct buf *link_out(void);
+void link_flush(void);
+/* Waits until all is sent. */
+void link_drain(void);
+
+/* agent.c: accepts the host's connections and starts what each asks for. */
+
+int agent_listen(struct error *err);
+
+/* shutdown.c */
+
+/* Asks every process to end. When they have, or after grace_ms, makes the disks clean. */
+void shutdown_begin(uint32_t grace_ms);
+/* After children were reaped. */
+void shutdown_check(void);
+
+/* main.c */
+
+/* A child of init that keeps only keep_fd, as descriptor 3. Returns as fork(2) does. */
+#define CHILD_FD 3
+pid_t fork_worker(int keep_fd);

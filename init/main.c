@@ -1,0 +1,101 @@
+/* Boots the guest, tells the keeper when it is ready, and reaps children for ever after. */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "init/init.h"
+#include "init/session.h"
+
+struct loop init_loop;
+static int child_fd;
+
+pid_t fork_worker(int keep_fd)
+{
+	pid_t pid = fork();
+
+	if (pid)
+		return pid;
+	dup2(keep_fd, CHILD_FD);
+	process_close_from(CHILD_FD + 1);
+	process_reset_signals();
+	return 0;
+}
+
+static void on_children(void *context, uint32_t events)
+{
+	struct signalfd_siginfo ignored;
+	int wait_status;
+	pid_t pid;
+
+	(void)context;
+	(void)events;
+	if (read(child_fd, &ignored, sizeof(ignored)) < 0)
+		return;
+	while ((pid = waitpid(-1, &wait_status, WNOHANG)) > 0)
+		session_reaped(pid, wait_status);
+	shutdown_check();
+}
+
+static int watch_children(struct error *err)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	child_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (loop_watch(&init_loop, child_fd, EPOLLIN, on_children, NULL) < 0)
+		return error_sys(err, "cannot watch for children");
+	return 0;
+}
+
+/* The guest's clock is not the host's, so the times go as ages. */
+static void report_ready(uint64_t started_ns, uint64_t mounted_ns)
+{
+	size_t begun = frame_begin(link_out(), LINK_READY);
+	uint64_t now = now_ns();
+
+	buf_put_u64(link_out(), now - started_ns);
+	buf_put_u64(link_out(), now - mounted_ns);
+	frame_end(link_out(), begun);
+	link_flush();
+}
+
+/* The same file, run as /run/tinyvm/pause. It returns when the sandbox is resumed. */
+static int ask_for_pause(void)
+{
+	int fd = host_connect(AGENT_PAUSE_PORT);
+	char answer[3] = "";
+
+	if (fd >= 0 && read(fd, answer, 2) == 2 && !strcmp(answer, "OK"))
+		return EXIT_SUCCESS;
+	fputs("pause: the sandbox's owner does not allow it; start it with --guest-pause\n",
+	      stderr);
+	return EXIT_FAILURE;
+}
+
+int main(void)
+{
+	uint64_t started_ns = now_ns(), mounted_ns = 0;
+	struct error err;
+
+	if (getpid() != 1)
+		return ask_for_pause();
+	if (loop_init(&init_loop, &err) < 0 || link_open(&err) < 0) {
+		fprintf(stderr, "init: %s\n", err.text);
+		return EXIT_FAILURE;
+	}
+	if (system_mount(&err) == 0)
+		mounted_ns = now_ns();
+	if (mounted_ns && system_configure(&err) == 0 && network_configure(&err) == 0 &&
+	    host_ports_listen(&err) == 0 && watch_children(&err) == 0 && agent_listen(&err) == 0) {
+		report_ready(started_ns, mounted_ns);
+	} else {
+		agent_put_error(link_out(), STATUS_FAILED, err.text);
+		link_flush();
+	}
+	for (;;)
+		loop_run_once(&init_loop, -1);
+}

@@ -1,0 +1,91 @@
+/*
+ * A session is a command that the agent owns, with its recent output. Clients come and go.
+ *
+ * The client that started it, until it detaches, is the owner: it loses no byte, so the command
+ * waits for it. Everyone else, the log included, is skipped forward rather than waited for.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "common/loop.h"
+#include "common/term_modes.h"
+#include "init/process.h"
+#include "init/replay.h"
+
+struct session {
+	uint32_t id, flags;
+	enum {
+		SESSION_STARTING,
+		SESSION_RUNNING,
+		SESSION_DRAINING, /* the command has exited; its last output is still in the pipes
+				   */
+		SESSION_ENDED,
+	} state;
+	struct process process;
+	size_t drain_bytes[2];
+	uint32_t status, signal, exit_flags;
+	char *failure; /* why the command could not be run */
+	struct loop_timer killer;
+	bool was_signalled; /* the killer's next step is SIGKILL */
+
+	struct client *owner;
+	LIST_HEAD(, client) clients;
+	TAILQ_ENTRY(session) in_all;
+
+	struct buf input;
+	bool input_ended;
+	uint8_t last_input;
+	struct winsize window;
+	struct loop_timer redraw;
+	struct term_modes modes;
+
+	uint64_t log_offset, log_paid_until_ns;
+	struct replay replay;
+};
+
+/* A connection from the host. */
+struct client {
+	int fd;
+	struct buf in, out;
+	struct session *session; /* NULL until its first frame */
+	LIST_ENTRY(client) in_session;
+	uint64_t offset; /* of the next output that it gets */
+	uint32_t flags;
+	uint32_t unacknowledged_bytes;
+	bool greeted;
+	bool closing; /* `out` holds its last frame */
+};
+
+/* session.c */
+
+struct session *session_start(const struct command *command, struct error *err);
+/* Id 0 means the oldest that runs, or else the last that ended. */
+struct session *session_find(uint32_t id);
+/* After any change: moves input and output along. It may free the session and its clients. */
+void session_pump(struct session *session);
+void session_signal(struct session *session, int signal);
+void session_resize(struct session *session, struct winsize window, bool force_redraw);
+/* Its owner is gone without detaching. */
+void session_abandon(struct session *session);
+void session_reaped(pid_t pid, int wait_status);
+void session_log_all(void);
+void session_hang_up_terminals(void);
+bool session_has_clients(void);
+
+/* client.c */
+
+void client_create(int fd);
+/* Sends what is due and obeys what has arrived. True if anything moved. It may free the client. */
+bool client_pump(struct client *client);
+
+/* agent.c: a client's first frame. True if a child of init took the connection over. */
+bool agent_serve(struct client *client, struct frame *request);
+
+/* log.c: what the keeper is told, for `tinyvm logs`. */
+
+void log_started(const struct session *session, char *const *argv);
+/* False if some output has to wait. */
+bool log_output(struct session *session);
+void log_ended(struct session *session);
+void put_exit_fields(struct buf *out, const struct session *session);

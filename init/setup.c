@@ -1,0 +1,25 @@
+/* Keeps the settings that the keeper sent. */
+#include <string.h>
+
+#include "init/init.h"
+
+static struct buf pairs;
+
+int setup_keep(struct reader payload, struct error *err)
+{
+	buf_put(&pairs, payload.data, payload.size_bytes);
+	return pairs.failed ? error_sys(err, "cannot keep the settings") : 0;
+}
+
+const char *setup_get(const char *key, size_t index)
+{
+	struct reader rest = {.data = buf_data(&pairs), .size_bytes = buf_size(&pairs)};
+
+	while (rest.size_bytes && !rest.failed) {
+		const char *name = reader_string(&rest), *value = reader_string(&rest);
+
+		if (!strcmp(name, key) && !index--)
+			return value;
+	}
+	return NULL;
+}

@@ -1,0 +1,178 @@
+/* Turns any ext4 image into a normal Linux. */
+#include <fcntl.h>
+#include <linux/random.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "common/io.h"
+#include "init/init.h"
+
+#define NEW_ROOT "/root"
+#define RUN_DIR "/run/tinyvm"
+#define SEED_BYTES 32
+#define MAX_HOSTS_BYTES MIB
+#define SAFE (MS_NOSUID | MS_NODEV)
+
+/* From linux/mount.h, which clashes with sys/mount.h. */
+#define TREE_CLONE 1
+#define FROM_EMPTY_PATH 4
+
+static const struct {
+	const char *path, *type;
+	unsigned long flags;
+	const char *options;
+	bool optional; /* a small kernel may lack it */
+} mounts[] = {
+	{"/dev", "devtmpfs", MS_NOSUID, "mode=755", false},
+	{"/proc", "proc", SAFE | MS_NOEXEC, NULL, false},
+	{"/run", "tmpfs", SAFE, "mode=755", false},
+	{"/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666", false},
+	{"/dev/shm", "tmpfs", SAFE, "mode=1777", false},
+	{"/dev/mqueue", "mqueue", SAFE | MS_NOEXEC, NULL, true},
+	{"/sys", "sysfs", SAFE | MS_NOEXEC, NULL, true},
+	{"/sys/fs/cgroup", "cgroup2", SAFE | MS_NOEXEC, NULL, true},
+};
+
+static const char *const symlinks[][2] = {
+	{"/proc/self/fd", "/dev/fd"},
+	{"/proc/self/fd/0", "/dev/stdin"},
+	{"/proc/self/fd/1", "/dev/stdout"},
+	{"/proc/self/fd/2", "/dev/stderr"},
+};
+
+static int write_file(const char *path, const void *data, size_t size_bytes, int flags, mode_t mode)
+{
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC | flags, mode);
+
+	return fd < 0 ? -1 : io_write_all(fd, data, size_bytes);
+}
+
+static int mount_root(struct error *err)
+{
+	/* The lazy zeroing and prefetching that ext4 starts by itself would only dirty the layer.
+	 */
+	const char *options = "noinit_itable,no_prefetch_block_bitmaps";
+
+	if (mount("devtmpfs", "/dev", "devtmpfs", 0, NULL) < 0)
+		return error_sys(err, "the guest's kernel lacks devtmpfs");
+	if (mount("/dev/vda", NEW_ROOT, "ext4", 0, options) < 0)
+		return error_set(err, errno, "the guest cannot mount the image (%s); %s",
+				 strerror(errno),
+				 errno == ENOENT || errno == ENODEV
+					 ? "its kernel needs virtio-blk and ext4 built in"
+					 : "check it with e2fsck -f");
+	/* A chroot alone would stop user namespaces from working. */
+	if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+		return error_sys(err, "cannot make the image the root");
+	return 0;
+}
+
+int system_mount(struct error *err)
+{
+	AUTO_BUF struct buf self = {0};
+	struct stat tmp;
+
+	if (setup_get("guest-pause", 0))
+		io_read_file(AT_FDCWD, "/init", SIZE_MAX, &self);
+	umask(0);
+	if (mount_root(err) < 0)
+		return -1;
+	for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
+		mkdir(mounts[i].path, 0755);
+		if (mount(mounts[i].type, mounts[i].path, mounts[i].type, mounts[i].flags,
+			  mounts[i].options) < 0 &&
+		    !mounts[i].optional)
+			return error_sys(err, "the guest cannot mount %s", mounts[i].path);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(symlinks); i++) {
+		if (symlink(symlinks[i][0], symlinks[i][1]) < 0)
+			return error_sys(err, "the guest cannot create %s", symlinks[i][1]);
+	}
+	chmod("/dev/fuse", 0666);
+	mkdir("/run/lock", 01777);
+	mkdir(RUN_DIR, 0755);
+	if (stat("/tmp", &tmp) < 0)
+		mkdir("/tmp", 01777);
+	else if ((tmp.st_mode & 07777) != 01777)
+		chmod("/tmp", 01777);
+	umask(022);
+	if (buf_size(&self))
+		write_file(RUN_DIR "/pause", buf_data(&self), buf_size(&self), O_CREAT, 0755);
+	return 0;
+}
+
+/* Covers /etc/NAME with a file in memory, so the image's own stays, even if it is a broken link. */
+static int cover_etc_file(const char *name, const struct buf *text, struct error *err)
+{
+	char ours[64], theirs[64];
+	struct stat info;
+
+	snprintf(ours, sizeof(ours), RUN_DIR "/%s", name);
+	snprintf(theirs, sizeof(theirs), "/etc/%s", name);
+	if (lstat(theirs, &info) < 0) {
+		mkdir("/etc", 0755);
+		write_file(theirs, NULL, 0, O_CREAT, 0644);
+	}
+	if (write_file(ours, buf_data(text), buf_size(text), O_CREAT, 0644) < 0)
+		return error_sys(err, "the guest cannot write %s", ours);
+	AUTO_CLOSE int tree = (int)syscall(SYS_open_tree, AT_FDCWD, ours, TREE_CLONE | O_CLOEXEC);
+
+	if (syscall(SYS_move_mount, tree, "", AT_FDCWD, theirs, FROM_EMPTY_PATH) < 0)
+		return error_sys(err, "the guest cannot set up %s", theirs);
+	return 0;
+}
+
+static int write_etc_files(const char *hostname, struct error *err)
+{
+	AUTO_BUF struct buf hosts = {0}, name = {0}, resolver = {0};
+	struct stat info;
+	const char *server;
+
+	buf_printf(&hosts, "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 %s\n%s host.internal\n",
+		   hostname, HOST_INTERNAL_ADDRESS);
+	if (stat("/etc/hosts", &info) == 0 && S_ISREG(info.st_mode))
+		io_read_file(AT_FDCWD, "/etc/hosts", MAX_HOSTS_BYTES, &hosts);
+	buf_printf(&name, "%s\n", hostname);
+	for (size_t i = 0; (server = setup_get("dns", i)); i++)
+		buf_printf(&resolver, "nameserver %s\n", server);
+	if (cover_etc_file("hosts", &hosts, err) < 0 || cover_etc_file("hostname", &name, err) < 0)
+		return -1;
+	return buf_size(&resolver) ? cover_etc_file("resolv.conf", &resolver, err) : 0;
+}
+
+/* The CPU may have no random number instruction, and the kernel may not trust one. */
+static int add_entropy(const char *seed, struct error *err)
+{
+	struct {
+		int bits, size_bytes;
+		char bytes[2 * SEED_BYTES];
+	} pool = {.bits = 8 * SEED_BYTES, .size_bytes = sizeof(pool.bytes)};
+	AUTO_CLOSE int fd = open("/dev/random", O_WRONLY | O_CLOEXEC);
+
+	memcpy(pool.bytes, seed, strnlen(seed, sizeof(pool.bytes)));
+	if (ioctl(fd, RNDADDENTROPY, &pool) < 0)
+		return error_sys(err, "the guest cannot seed its random numbers");
+	return 0;
+}
+
+int system_configure(struct error *err)
+{
+	static const char *const tunables[][2] = {
+		/* Runtimes reserve far more than they use, and a small guest would refuse them. */
+		{"/proc/sys/vm/overcommit_memory", "1"},
+		{"/proc/sys/net/ipv4/ping_group_range", "0 2147483647"},
+	};
+	const char *hostname = setup_get("hostname", 0), *seed = setup_get("seed", 0);
+
+	if (!hostname || !seed || sethostname(hostname, strlen(hostname)) < 0)
+		return error_set(err, EINVAL, "the guest was given no usable host name or seed");
+	for (size_t i = 0; i < ARRAY_SIZE(tunables); i++)
+		write_file(tunables[i][0], tunables[i][1], strlen(tunables[i][1]), 0, 0);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 524288});
+	return add_entropy(seed, err) < 0 ? -1 : write_etc_files(hostname, err);
+}
