@@ -27,7 +27,8 @@ define program
 PRODUCTS += $(1)
 $(1): $(call objects,$(2)) $(OBJ)/common.a
 	@mkdir -p $$(@D)
-	$$(call say,LD)$$(CC) $$(LINK) -o $$@ $$(filter %.o,$$^) $$(filter %.a,$$^) $(3)
+	$$(call say,LD)$$(CC) $$(LINK) -o $$@ $$(filter %.o,$$^) \
+		-Wl,--start-group $$(filter %.a,$$^) -Wl,--end-group $(3)
 endef
 
 # Starts a recipe line. V=1 shows the commands.

@@ -1,0 +1,51 @@
+/* What the library's files share about a sandbox handle. */
+#pragma once
+
+#include <pthread.h>
+
+#include "sandbox/config.h"
+#include "sandbox/keeper_proto.h"
+#include "sandbox/store.h"
+
+#define LINE_MAX_BYTES 256
+/* For a keeper to answer. It is long because a pause waits for the disks. */
+#define KEEPER_PATIENCE_NS (120 * NS_PER_S)
+
+struct tinyvm {
+	struct store store;
+	int console_fd;
+	bool created; /* by this handle, whose first command is then the main one */
+
+	pthread_mutex_t lock; /* guards the rest */
+	pthread_cond_t news;
+	bool has_reader; /* one thread waits on watch_fd, and the others on `news` */
+	int watch_fd;	 /* the keeper's events; -1 until someone needs them */
+	struct buf in;
+	bool launched;
+	unsigned milestones;
+	tinyvm_record facts, warnings;
+	size_t warnings_taken;
+	size_t agent_connects;
+	size_t commands_running; /* of those, the ones not seen to end */
+};
+
+/* watch.c: the keeper's events. */
+
+/* Starts listening, unless it already does. For a stopped sandbox, takes in its stored outcome. */
+int watch_begin(tinyvm *vm, struct error *err);
+int watch_wait_launched(tinyvm *vm, struct error *err);
+void watch_forget(tinyvm *vm);
+void watch_note_time(tinyvm *vm, const char *key);
+/* A connection to the guest broke: says why the VM ended, if it did. Returns -1. */
+int watch_explain_loss(tinyvm *vm, struct error *err);
+
+/* request.c: the control socket. */
+
+/* Sends a line. Fails with ESRCH if the sandbox is stopped, ENOENT if there is none. */
+int request_open(tinyvm *vm, const char *line, struct error *err);
+/* Checks an answer line that has lost its newline. */
+int request_check_answer(tinyvm *vm, const char *answer, struct error *err);
+/* Both of the above, reading nothing past the answer. Returns the socket. */
+int request(tinyvm *vm, const char *line, char answer[LINE_MAX_BYTES], struct error *err);
+/* A connection on which the agent has been sent this frame. */
+int request_agent(tinyvm *vm, const struct buf *frame, struct error *err);

@@ -1,0 +1,26 @@
+/* A sandbox's log, which docs/formats.md specifies: frames, in two files of bounded size. */
+#pragma once
+
+#include "common/agent_proto.h"
+#include "sandbox/api.h"
+
+#define JOURNAL_FILE_BYTES (8 * MIB)
+/* The type of tinyvm's own remarks. Other entries have the types of the link's frames. */
+#define JOURNAL_REMARK 1
+
+struct journal {
+	int dir_fd, fd; /* the directory stays the caller's */
+	uint64_t size_bytes;
+};
+
+/* After an unclean end, cuts off a half-written entry. The file is opened by the first append. */
+void journal_init(struct journal *journal, int dir_fd, bool unclean);
+/* A full disk loses the entry and leaves the log whole. */
+int journal_append(struct journal *journal, uint16_t type, struct reader payload,
+		   struct error *err);
+
+/* Calls `each` for the entries after *offset, which starts at 0. Returns 1 if `each` ended it. */
+int journal_read(int fd, uint64_t *offset, tinyvm_log_fn *each, void *context, struct error *err);
+
+/* Reads status, signal and flags as the agent's EXIT has them. */
+void journal_read_exit(struct reader *payload, tinyvm_event *event);

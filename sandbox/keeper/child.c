@@ -1,0 +1,164 @@
+/* Starts the confined processes, passes on what they say, and notices when they die. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "sandbox/keeper/keeper.h"
+#include "sandbox/spawn.h"
+
+#define MAX_CHILDREN 8
+#define FIRST_OWN_FD 3
+/* A fatal error is the last line before an exit, and is reported as that instead of as a warning.
+ */
+#define WARNING_DELAY_NS (50 * NS_PER_MS)
+#define EXIT_PATIENCE_S 5
+
+static struct child *children[MAX_CHILDREN];
+static size_t child_count;
+static struct child *speaker; /* whose last line has yet to be passed on */
+static struct loop_timer warning_delay;
+
+static void pass_on_warning(void *context)
+{
+	(void)context;
+	if (speaker)
+		events_warn(speaker->last.text);
+	speaker = NULL;
+}
+
+static bool read_stderr(struct child *child)
+{
+	ssize_t got = buf_read(&child->line, child->stderr_fd, ERROR_TEXT_BYTES);
+
+	while (buf_size(&child->line)) {
+		const char *text = (const char *)buf_data(&child->line);
+		const char *newline = memchr(text, '\n', buf_size(&child->line));
+		size_t length = newline ? (size_t)(newline - text) : buf_size(&child->line);
+
+		if (!newline && got && length < ERROR_TEXT_BYTES)
+			break;
+		pass_on_warning(NULL);
+		error_set(&child->last, EIO, "%.*s", (int)length, text);
+		buf_consume(&child->line, length + 1);
+		speaker = child;
+		warning_delay.expired = pass_on_warning;
+		loop_timer_start(&keeper.loop, &warning_delay, WARNING_DELAY_NS);
+	}
+	if (!got)
+		loop_close(&keeper.loop, &child->stderr_fd);
+	return got > 0;
+}
+
+static void on_stderr(void *context, uint32_t events)
+{
+	(void)events;
+	read_stderr(context);
+}
+
+void child_catch_up(struct child *child)
+{
+	for (int reads = 0; reads < 64 && child->stderr_fd >= 0 && read_stderr(child);)
+		reads++;
+}
+
+void children_flush_warning(void)
+{
+	if (speaker && strcmp(speaker->last.text, keeper.cause.text) != 0)
+		pass_on_warning(NULL);
+}
+
+int child_start(struct child *child, const char *const *argv, const int *fds, size_t fd_count,
+		struct error *err)
+{
+	int all_fds[SPAWN_MAX_FDS] = {-1, -1}, ends[2];
+
+	if (child_count == MAX_CHILDREN || fd_count > SPAWN_MAX_FDS - FIRST_OWN_FD)
+		return error_set(err, EMFILE, "cannot start %s: too many descriptors", argv[0]);
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+		return error_sys(err, "cannot start %s", argv[0]);
+	AUTO_CLOSE int theirs = ends[1];
+
+	all_fds[STDERR_FILENO] = theirs;
+	memcpy(all_fds + FIRST_OWN_FD, fds, fd_count * sizeof(*fds));
+	*child = (struct child){.name = argv[0], .stderr_fd = ends[0]};
+	pid_t pid = spawn_helper(keeper.prefix, argv, all_fds, FIRST_OWN_FD + fd_count, err);
+
+	if (pid < 0) {
+		close_fd(&child->stderr_fd);
+		return -1;
+	}
+	child->pid = pid;
+	children[child_count++] = child;
+	if (loop_watch(&keeper.loop, child->stderr_fd, EPOLLIN, on_stderr, child) < 0)
+		return error_sys(err, "cannot watch %s", argv[0]);
+	return 0;
+}
+
+static void on_death(struct child *child, int wait_status)
+{
+	struct error err;
+
+	child->pid = 0;
+	if (keeper.state == ENDED)
+		return;
+	child_catch_up(child);
+	if (WIFSIGNALED(wait_status))
+		error_set(&err, EIO, "%s was killed by SIG%s%s", child->name,
+			  sigabbrev_np(WTERMSIG(wait_status)),
+			  WTERMSIG(wait_status) == SIGKILL ? "; the host may have run out of memory"
+							   : "");
+	else if (child->last.code)
+		error_set(&err, strstr(child->last.text, "tinyvm-lab") ? ENODEV : EIO, "%s",
+			  child->last.text);
+	else
+		error_set(&err, EIO, "%s ended with status %d", child->name,
+			  WEXITSTATUS(wait_status));
+	if (child == &keeper.monitor)
+		keeper.state = ENDED;
+	life_end("failed", &err);
+}
+
+void child_kill(struct child *child)
+{
+	int wait_status;
+
+	if (child->pid && kill(child->pid, SIGKILL) == 0 &&
+	    waitpid(child->pid, &wait_status, 0) > 0)
+		on_death(child, wait_status);
+}
+
+void children_reap(bool all)
+{
+	static const struct timespec patience = {.tv_sec = EXIT_PATIENCE_S};
+	sigset_t child_signal;
+	int wait_status;
+	pid_t pid;
+
+	sigemptyset(&child_signal);
+	sigaddset(&child_signal, SIGCHLD);
+	while ((pid = waitpid(-1, &wait_status, WNOHANG)) > 0 || (!pid && all)) {
+		bool lingering = !pid && sigtimedwait(&child_signal, NULL, &patience) < 0;
+
+		for (size_t i = 0; i < child_count; i++) {
+			if (pid && children[i]->pid == pid)
+				on_death(children[i], wait_status);
+			else if (lingering)
+				child_kill(children[i]);
+		}
+		all = all && !lingering;
+	}
+}
+
+void children_describe(tinyvm_record *record)
+{
+	char key[64];
+
+	record_add_number(record, "pids.keeper", (uint64_t)getpid());
+	for (size_t i = 0; i < child_count; i++) {
+		snprintf(key, sizeof(key), "pids.%s", children[i]->name + strlen("tinyvm-"));
+		if (children[i]->pid)
+			record_add_number(record, key, (uint64_t)children[i]->pid);
+	}
+}

@@ -1,0 +1,298 @@
+/* The control socket: reads each client's first line, and answers it or hands the client on. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "common/io.h"
+#include "sandbox/keeper/keeper.h"
+
+#define MAX_LINE_BYTES 64
+#define LINE_PATIENCE_NS (60 * NS_PER_S)
+#define ACCEPT_RETRY_NS (100 * NS_PER_MS)
+
+struct client {
+	int fd;
+	char line[MAX_LINE_BYTES + 1];
+	size_t line_bytes;
+	const struct verb *verb; /* once the line is whole */
+	uint32_t argument;
+	bool asked; /* its order has gone to the monitor */
+	struct buf out;
+	struct loop_timer patience;
+	TAILQ_ENTRY(client) in_all;
+};
+
+struct verb {
+	const char *name;
+	bool takes_number;
+	/* False if the client has to wait for a change of state, and be served again. */
+	bool (*serve)(struct client *client);
+};
+
+static TAILQ_HEAD(, client) clients = TAILQ_HEAD_INITIALIZER(clients);
+static int listener_fd = -1;
+static struct loop_timer accept_retry;
+
+static const char *state_name(void)
+{
+	if (keeper.state == RUNNING)
+		return keeper.paused ? "paused" : "running";
+	return keeper.state == BOOTING ? "booting" : "stopping";
+}
+
+static bool answer_state(struct client *client)
+{
+	buf_printf(&client->out, "OK %s\n", state_name());
+	return true;
+}
+
+static bool refuse_state(struct client *client)
+{
+	buf_printf(&client->out, "ERR the sandbox is %s\n",
+		   keeper.state == RUNNING ? "paused" : state_name());
+	return true;
+}
+
+static bool serve_connect(struct client *client)
+{
+	if (keeper.state == BOOTING)
+		return false;
+	if (keeper.state != RUNNING || keeper.pause_wanted)
+		return refuse_state(client);
+	keeper.agent_connects += client->argument == AGENT_PORT;
+	loop_unwatch(&keeper.loop, client->fd);
+	monitor_send((struct monitor_message){MONITOR_CONNECT, .guest_port = client->argument},
+		     client->fd);
+	return true;
+}
+
+static bool serve_pause_or_resume(struct client *client)
+{
+	bool pause = !strcmp(client->verb->name, "PAUSE");
+
+	if (keeper.state > RUNNING)
+		return refuse_state(client);
+	/* One change at a time, so that each client is told of its own. */
+	if (keeper.state == BOOTING || keeper.paused != keeper.pause_wanted)
+		return false;
+	if (keeper.paused == pause || client->asked)
+		return answer_state(client);
+	client->asked = true;
+	life_set_paused(pause);
+	return false;
+}
+
+static bool serve_inspect(struct client *client)
+{
+	AUTO_RECORD tinyvm_record facts = {0};
+	const char *main_status = tinyvm_record_get(&keeper.facts, "main_status", 0);
+
+	record_add(&facts, RECORD_TEXT, "state", state_name());
+	record_add(&facts, RECORD_LITERAL, "persistent", keeper.persistent ? "true" : "false");
+	record_add_number(&facts, "started", keeper.started_ns / NS_PER_S);
+	record_add_number(&facts, "sessions", keeper.sessions);
+	if (main_status)
+		record_add(&facts, RECORD_LITERAL, "main_status", main_status);
+	children_describe(&facts);
+	record_add_all(&facts, "settings.", record_reader(&keeper.config.values));
+	answer_state(client);
+	frame_put(&client->out, KEEPER_FACTS, buf_data(&facts.entries), buf_size(&facts.entries));
+	return true;
+}
+
+static bool serve_watch(struct client *client)
+{
+	answer_state(client);
+	buf_send(&client->out, client->fd);
+	loop_unwatch(&keeper.loop, client->fd);
+	events_add_watcher(take_fd(&client->fd));
+	return true;
+}
+
+static bool serve_stop(struct client *client)
+{
+	life_stop(client->argument);
+	return answer_state(client);
+}
+
+static bool serve_kill(struct client *client)
+{
+	life_end("killed", NULL);
+	return answer_state(client);
+}
+
+static bool serve_release(struct client *client)
+{
+	/* The guest's count of sessions is believed only if the host may have started another. */
+	bool alone = client->argument >= keeper.agent_connects;
+
+	guest_catch_up();
+	keeper.owned = false;
+	keeper.stops_when_idle = true;
+	if (alone || !keeper.sessions)
+		life_stop(alone && !keeper.needs_sync ? 0 : AGENT_KILL_DELAY_MS);
+	return answer_state(client);
+}
+
+static const struct verb verbs[] = {
+	{"CONNECT", true, serve_connect},
+	{"PAUSE", false, serve_pause_or_resume},
+	{"RESUME", false, serve_pause_or_resume},
+	{"STATUS", false, answer_state},
+	{"INSPECT", false, serve_inspect},
+	{"WATCH", false, serve_watch},
+	{"STOP", true, serve_stop},
+	{"KILL", false, serve_kill},
+	{"RELEASE", true, serve_release},
+};
+
+static void drop(void *context)
+{
+	struct client *client = context;
+
+	TAILQ_REMOVE(&clients, client, in_all);
+	loop_timer_stop(&keeper.loop, &client->patience);
+	loop_close(&keeper.loop, &client->fd);
+	buf_free(&client->out);
+	free(client);
+}
+
+static void on_client(void *context, uint32_t events);
+
+static void send_answer(struct client *client)
+{
+	client->verb = NULL;
+	if (buf_send(&client->out, client->fd) < 0 || !buf_size(&client->out) ||
+	    loop_watch(&keeper.loop, client->fd, EPOLLOUT, on_client, client) < 0)
+		drop(client);
+}
+
+/* Serving one client can change the state that others wait for, and so call this again. */
+void control_state_changed(void)
+{
+	static bool serving, again;
+
+	again = true;
+	if (serving)
+		return;
+	for (serving = true; again;) {
+		again = false;
+		for (struct client *client = TAILQ_FIRST(&clients), *next; client; client = next) {
+			next = TAILQ_NEXT(client, in_all);
+			if (client->verb && client->verb->serve(client))
+				send_answer(client);
+		}
+	}
+	serving = false;
+}
+
+static const struct verb *parse_line(struct client *client)
+{
+	char *rest = client->line, *end;
+	const char *name = strsep(&rest, " \r\n");
+
+	rest = rest ? rest + strspn(rest, " ") : "";
+	unsigned long long number = strtoull(rest, &end, 10);
+	bool has_number = *rest >= '0' && *rest <= '9' && number <= UINT32_MAX;
+
+	client->argument = (uint32_t)number;
+	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++) {
+		if (!strcasecmp(name, verbs[i].name) &&
+		    (verbs[i].takes_number ? has_number : end == rest) &&
+		    !end[strspn(end, " \r\n")])
+			return &verbs[i];
+	}
+	return NULL;
+}
+
+/* Takes nothing past the newline: what follows a CONNECT is the guest's. */
+static void read_line(struct client *client)
+{
+	char *room = client->line + client->line_bytes;
+	ssize_t got = recv(client->fd, room, MAX_LINE_BYTES - client->line_bytes, MSG_PEEK);
+	const char *newline = got > 0 ? memchr(room, '\n', (size_t)got) : NULL;
+
+	if (got > 0)
+		got = recv(client->fd, room, newline ? (size_t)(newline - room) + 1 : (size_t)got,
+			   0);
+	if (got < 0 && errno == EAGAIN)
+		return;
+	client->line_bytes += (size_t)MAX(got, 0);
+	client->line[client->line_bytes] = '\0';
+	if (got > 0 && !newline && client->line_bytes < MAX_LINE_BYTES)
+		return;
+	client->verb =
+		newline && strlen(client->line) == client->line_bytes ? parse_line(client) : NULL;
+	if (!client->verb) {
+		buf_printf(&client->out,
+			   "ERR expected a line with CONNECT <port>, PAUSE, RESUME or STATUS\n");
+		send_answer(client);
+		return;
+	}
+	loop_timer_stop(&keeper.loop, &client->patience);
+	loop_unwatch(&keeper.loop, client->fd);
+	control_state_changed();
+}
+
+static void on_client(void *context, uint32_t events)
+{
+	struct client *client = context;
+
+	(void)events;
+	if (buf_size(&client->out))
+		send_answer(client);
+	else
+		read_line(client);
+}
+
+static void on_listener(void *context, uint32_t events)
+{
+	struct client *client = calloc(1, sizeof(*client));
+	int fd = client ? accept4(listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+
+	(void)context;
+	(void)events;
+	if (fd < 0) {
+		/* Out of descriptors or memory: clients wait in the backlog, and we do not spin. */
+		if (errno != EAGAIN) {
+			loop_unwatch(&keeper.loop, listener_fd);
+			loop_timer_start(&keeper.loop, &accept_retry, ACCEPT_RETRY_NS);
+		}
+		free(client);
+		return;
+	}
+	*client = (struct client){fd, .patience = {.expired = drop, .context = client}};
+	TAILQ_INSERT_TAIL(&clients, client, in_all);
+	loop_timer_start(&keeper.loop, &client->patience, LINE_PATIENCE_NS);
+	if (loop_watch(&keeper.loop, fd, EPOLLIN, on_client, client) < 0)
+		drop(client);
+	else
+		read_line(client);
+}
+
+static void on_accept_retry(void *context)
+{
+	loop_watch(&keeper.loop, listener_fd, EPOLLIN, on_listener, context);
+}
+
+int control_listen(struct error *err)
+{
+	/* We hold the lock, so a socket that is already there is stale. */
+	if (keeper.restarted)
+		unlinkat(keeper.claim.dir_fd, STORE_SOCKET, 0);
+	accept_retry.expired = on_accept_retry;
+	listener_fd = store_socket(keeper.claim.dir_fd, STORE_SOCKET, true, SOCK_NONBLOCK);
+	if (listener_fd < 0 ||
+	    loop_watch(&keeper.loop, listener_fd, EPOLLIN, on_listener, NULL) < 0)
+		return error_sys(err, "cannot make the control socket in %s", keeper.store.home);
+	return 0;
+}
+
+void control_close(void)
+{
+	if (listener_fd >= 0)
+		unlinkat(keeper.claim.dir_fd, STORE_SOCKET, 0);
+	loop_close(&keeper.loop, &listener_fd);
+	control_state_changed();
+}

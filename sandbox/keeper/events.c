@@ -1,0 +1,108 @@
+/* Tells the owner and other watchers what happens, and writes the log. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "sandbox/keeper/keeper.h"
+
+/* So few that all events together fit in a socket's buffer, and a watcher can never stall us. */
+#define MAX_WARNINGS 32
+
+struct watcher {
+	int fd;
+	LIST_ENTRY(watcher) in_all;
+};
+
+static LIST_HEAD(, watcher) watchers;
+static struct buf history;
+
+static void on_watcher(void *context, uint32_t events)
+{
+	struct watcher *watcher = context;
+	bool was_owner = watcher->fd == KEEPER_OWNER_FD && keeper.owned;
+
+	(void)events;
+	LIST_REMOVE(watcher, in_all);
+	loop_close(&keeper.loop, &watcher->fd);
+	free(watcher);
+	if (was_owner)
+		life_stop(keeper.needs_sync ? AGENT_KILL_DELAY_MS : 0);
+}
+
+static void tell(const struct watcher *watcher, const struct buf *frames)
+{
+	if (buf_size(frames))
+		send(watcher->fd, buf_data(frames), buf_size(frames), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void events_add_watcher(int fd)
+{
+	struct watcher *watcher = malloc(sizeof(*watcher));
+
+	if (!watcher || loop_watch(&keeper.loop, fd, EPOLLRDHUP, on_watcher, watcher) < 0) {
+		free(watcher);
+		close(fd);
+		return;
+	}
+	watcher->fd = fd;
+	LIST_INSERT_HEAD(&watchers, watcher, in_all);
+	tell(watcher, &history);
+}
+
+void events_send(uint16_t type, const tinyvm_record *record)
+{
+	AUTO_BUF struct buf frame = {0};
+
+	frame_put(&frame, type, record ? buf_data(&record->entries) : NULL,
+		  record ? buf_size(&record->entries) : 0);
+	if (type != KEEPER_WARNING)
+		buf_put(&history, buf_data(&frame), buf_size(&frame));
+	for (const struct watcher *each = LIST_FIRST(&watchers); each;
+	     each = LIST_NEXT(each, in_all))
+		tell(each, &frame);
+}
+
+static void warn_watchers(const char *text)
+{
+	AUTO_RECORD tinyvm_record warning = {0};
+
+	record_add(&warning, RECORD_TEXT, "text", text);
+	events_send(KEEPER_WARNING, &warning);
+}
+
+void events_log(uint16_t type, struct reader payload)
+{
+	static bool warned;
+	struct error err;
+
+	if (keeper.journal.dir_fd < 0 ||
+	    journal_append(&keeper.journal, type, payload, &err) == 0 || warned)
+		return;
+	warned = true;
+	warn_watchers(err.text);
+}
+
+void events_remark(const char *format, ...)
+{
+	char text[ERROR_TEXT_BYTES];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	events_log(JOURNAL_REMARK,
+		   (struct reader){.data = (uint8_t *)text, .size_bytes = strlen(text)});
+}
+
+void events_warn(const char *text)
+{
+	static unsigned count;
+
+	if (count == MAX_WARNINGS)
+		return;
+	count++;
+	events_remark("%s", text);
+	warn_watchers(text);
+}

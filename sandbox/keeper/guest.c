@@ -1,0 +1,276 @@
+/* Answers the connections that the guest makes, and talks to its agent over the link. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+
+#include "common/io.h"
+#include "sandbox/keeper/keeper.h"
+
+#define SEED_BYTES 32
+#define RELEASED_GRACE_MS 2000
+
+static struct {
+	int fd;
+	bool was_opened;
+	struct buf in, out;
+	uint32_t main_session;
+	bool main_ended;
+} link_state = {.fd = -1};
+static int clock_change_fd = -1, pause_fd = -1;
+
+void setup_put(struct buf *setup, const char *key, const char *value)
+{
+	if (!value)
+		return;
+	buf_put_string(setup, key);
+	buf_put_string(setup, value);
+}
+
+static void on_link(void *context, uint32_t events);
+
+static void flush_link(void)
+{
+	if (buf_send(&link_state.out, link_state.fd) < 0)
+		buf_free(&link_state.out);
+	loop_watch(&keeper.loop, link_state.fd,
+		   EPOLLIN | (buf_size(&link_state.out) ? EPOLLOUT : 0), on_link, NULL);
+}
+
+static void send_time(void)
+{
+	/* A guest that is not reading has no use for it. */
+	if (link_state.fd < 0 || buf_size(&link_state.out) || keeper.pause_wanted)
+		return;
+	size_t begun = frame_begin(&link_state.out, LINK_SET_TIME);
+
+	buf_put_u64(&link_state.out, clock_ns(CLOCK_REALTIME));
+	frame_end(&link_state.out, begun);
+	flush_link();
+}
+
+/* The kernel cancels such a timer when the wall clock is set, and when the host wakes from sleep.
+ */
+static void on_clock_change(void *context, uint32_t events)
+{
+	static const struct itimerspec never = {.it_value.tv_sec = INT64_MAX / NS_PER_S};
+
+	(void)context;
+	timerfd_settime(clock_change_fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL);
+	if (events)
+		send_time();
+}
+
+void guest_resumed(void)
+{
+	send_time();
+	if (pause_fd >= 0)
+		send(pause_fd, "OK\n", 3, MSG_DONTWAIT | MSG_NOSIGNAL);
+	close_fd(&pause_fd);
+}
+
+void guest_shut_down(uint64_t grace_ms)
+{
+	frame_put_u32(&link_state.out, LINK_SHUT_DOWN, (uint32_t)MIN(grace_ms, UINT32_MAX));
+	flush_link();
+}
+
+static void on_ready(struct reader *payload)
+{
+	uint64_t now = now_ns(), init_age = reader_u64(payload), mount_age = reader_u64(payload);
+
+	if (keeper.state != BOOTING)
+		return;
+	record_add_number(&keeper.facts, "time.init", now - MIN(init_age, now));
+	record_add_number(&keeper.facts, "time.root_mounted", now - MIN(mount_age, now));
+	record_add_number(&keeper.facts, "time.agent_ready", now);
+	life_ready();
+}
+
+static void on_session_frame(uint16_t type, struct reader payload)
+{
+	AUTO_RECORD tinyvm_record ended = {0};
+
+	events_log(type, payload);
+	uint32_t session = reader_u32(&payload), status_or_flags = reader_u32(&payload);
+
+	if (type == LINK_SESSION_STARTED) {
+		keeper.sessions++;
+		if (status_or_flags & AGENT_MAIN && !link_state.main_session)
+			link_state.main_session = session;
+	}
+	if (type != LINK_SESSION_ENDED)
+		return;
+	if (session && session == link_state.main_session && !link_state.main_ended) {
+		link_state.main_ended = true;
+		record_add_number(&ended, "main_status", status_or_flags & 0xff);
+		record_add_all(&keeper.facts, "", record_reader(&ended));
+		events_send(KEEPER_MILESTONE + TINYVM_MAIN_ENDED, &ended);
+	}
+	keeper.sessions -= keeper.sessions > 0;
+	/* In order, so that the last client gets all of its output. */
+	if (!keeper.sessions && keeper.stops_when_idle)
+		life_stop(RELEASED_GRACE_MS);
+}
+
+static void on_frame(struct frame *frame)
+{
+	struct error err;
+
+	if (frame->type == LINK_READY) {
+		on_ready(&frame->payload);
+	} else if (frame->type >= LINK_SESSION_STARTED && frame->type <= LINK_SESSION_ENDED) {
+		on_session_frame(frame->type, frame->payload);
+	} else if (frame->type == LINK_DOWN) {
+		life_end("stopped", NULL);
+	} else if (frame->type == AGENT_ERROR) {
+		reader_u32(&frame->payload);
+		error_set(&err, EINVAL, "%s", reader_string(&frame->payload));
+		life_end("failed", &err);
+	}
+}
+
+static bool read_link(void)
+{
+	ssize_t got = buf_read(&link_state.in, link_state.fd, FRAME_MAX_BYTES);
+	struct frame frame;
+	struct error err;
+	int found;
+
+	/* It closes when init dies, and the monitor then says how the guest ended. */
+	if (!got || (got < 0 && errno != EAGAIN))
+		loop_close(&keeper.loop, &link_state.fd);
+	while ((found = frame_next(&link_state.in, FRAME_MAX_BYTES, &frame, &err)) > 0)
+		on_frame(&frame);
+	if (found < 0) {
+		error_prefix(&err, "the guest's agent broke the protocol");
+		life_end("failed", &err);
+		loop_close(&keeper.loop, &link_state.fd);
+	}
+	return got > 0 && found >= 0;
+}
+
+static void on_link(void *context, uint32_t events)
+{
+	(void)context;
+	if (events & EPOLLOUT)
+		flush_link();
+	read_link();
+}
+
+void guest_catch_up(void)
+{
+	/* More than the socket holds, and still not for ever. */
+	for (int reads = 0; reads < 16 && link_state.fd >= 0 && read_link();)
+		reads++;
+}
+
+static int queue_setup(struct buf *out)
+{
+	static const char *const passed_on[] = {"env", "user", "workdir", "host-port"};
+	uint8_t seed[SEED_BYTES];
+	char seed_text[2 * SEED_BYTES + 1];
+	const char *value;
+
+	if (getrandom(seed, sizeof(seed), 0) != sizeof(seed))
+		return -1;
+	for (size_t i = 0; i < 2 * sizeof(seed); i++)
+		seed_text[i] = "0123456789abcdef"[seed[i / 2] >> (i % 2 * 4) & 0xf];
+	seed_text[2 * SEED_BYTES] = '\0';
+	size_t begun = frame_begin(out, LINK_SETUP);
+
+	setup_put(out, "hostname", keeper.store.name);
+	setup_put(out, "seed", seed_text);
+	network_describe(out);
+	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++) {
+		for (size_t j = 0; (value = tinyvm_config_get(&keeper.config, passed_on[i], j));
+		     j++)
+			setup_put(out, passed_on[i], value);
+	}
+	if (tinyvm_config_number(&keeper.config, "guest-pause"))
+		setup_put(out, "guest-pause", "true");
+	frame_end(out, begun);
+	return 0;
+}
+
+/* Returns the monitor's end of a new pair, and stores ours. */
+static int open_pair(int *own_fd)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+		return -1;
+	*own_fd = ends[0];
+	return ends[1];
+}
+
+/* Once only: init is the first to ask, before any other program of the guest runs. */
+static int open_link(void)
+{
+	if (link_state.was_opened || queue_setup(&link_state.out) < 0)
+		return -1;
+	int fd = open_pair(&link_state.fd);
+
+	link_state.was_opened = true;
+	flush_link();
+	clock_change_fd = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (loop_watch(&keeper.loop, clock_change_fd, EPOLLIN, on_clock_change, NULL) == 0)
+		on_clock_change(NULL, 0);
+	return fd;
+}
+
+static int open_pause(void)
+{
+	if (!tinyvm_config_number(&keeper.config, "guest-pause") || keeper.state != RUNNING ||
+	    pause_fd >= 0)
+		return -1;
+	events_remark("the guest asked for a pause");
+	life_set_paused(true);
+	return open_pair(&pause_fd);
+}
+
+/* The connection need not be complete: the monitor waits for it as it would for room to write. */
+static int open_host_port(uint32_t port)
+{
+	struct sockaddr_in address = {AF_INET, htons((uint16_t)port),
+				      .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	const char *offered;
+
+	for (size_t i = 0; (offered = tinyvm_config_get(&keeper.config, "host-port", i)); i++) {
+		if (strtoul(offered, NULL, 10) != port)
+			continue;
+		AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+		if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 ||
+		    errno == EINPROGRESS)
+			return take_fd(&fd);
+		break;
+	}
+	return -1;
+}
+
+static int open_port(uint32_t port)
+{
+	char name[32];
+
+	if (!keeper.bare && port == AGENT_LINK_PORT)
+		return open_link();
+	if (!keeper.bare && port == AGENT_PAUSE_PORT)
+		return open_pause();
+	if (!keeper.bare && port >= AGENT_HOST_PORT_BASE &&
+	    port - AGENT_HOST_PORT_BASE <= UINT16_MAX)
+		return open_host_port(port - AGENT_HOST_PORT_BASE);
+	snprintf(name, sizeof(name), STORE_SOCKET "_%u", port);
+	return store_socket(keeper.claim.dir_fd, name, false, SOCK_NONBLOCK);
+}
+
+void guest_dial(uint32_t host_port, uint32_t guest_port)
+{
+	AUTO_CLOSE int fd = open_port(host_port);
+
+	monitor_send((struct monitor_message){MONITOR_DIAL_ANSWER, host_port, guest_port, 0}, fd);
+}

@@ -1,0 +1,147 @@
+/*
+ * tinyvm-keeper owns one VM: its lock, files, listeners and log, and the processes that run it.
+ * It has one thread, and this is the map of its files. It trusts neither the guest nor its helpers.
+ */
+#pragma once
+
+#include "common/loop.h"
+#include "common/monitor_proto.h"
+#include "sandbox/config.h"
+#include "sandbox/journal.h"
+#include "sandbox/keeper_proto.h"
+#include "sandbox/store.h"
+
+/* A confined process. Its stderr lines are warnings, and its last one explains its death. */
+struct child {
+	const char *name;
+	pid_t pid; /* 0 if it is not running */
+	int stderr_fd;
+	struct buf line;
+	struct error last;
+};
+
+/* The descriptors that go to the monitor with its config. */
+struct launch {
+	struct monitor_config config;
+	int fds[MONITOR_MAX_DISKS + 8];
+	size_t fd_count;
+};
+
+struct keeper {
+	struct loop loop;
+	tinyvm_config config;
+	const char *prefix;
+	struct store store;
+	struct claim claim;
+	struct journal journal;
+
+	bool bare;	 /* there is no agent */
+	bool restarted;	 /* it existed before this start */
+	bool persistent; /* its disk and settings outlive it */
+	bool needs_sync; /* the guest writes to something that outlives it */
+
+	enum {
+		BOOTING,
+		RUNNING,
+		STOPPING,
+		ENDED
+	} state;
+	bool was_ready;
+	bool paused, pause_wanted;
+	bool owned;	       /* it stops when the owner's socket closes */
+	bool stops_when_idle;  /* it stops with its last session */
+	size_t agent_connects; /* ever; each can have started at most one session */
+	size_t sessions;       /* that the guest says are running */
+	uint64_t started_ns;   /* since the epoch */
+
+	struct child monitor;
+	int monitor_fd;
+	/* How it is ending, once something has decided. */
+	const char *reason;
+	struct error cause;
+	tinyvm_record facts; /* sent with the end */
+};
+
+extern struct keeper keeper;
+
+/* life.c: the VM's states. */
+
+void life_begin(void);
+void life_ready(void);
+void life_stop(uint64_t grace_ms);
+/* Ends it without the guest's help. The first reason and cause given are the ones reported. */
+void life_end(const char *reason, const struct error *cause);
+void life_set_paused(bool paused);
+/* After the loop: settles the files, reports the end, and waits for the other processes. */
+void life_finish(void);
+
+/* storage.c: the sandbox's directory and disks. */
+
+/* Chooses the name, takes the lock, and for a restart loads the stored settings. */
+int storage_claim(struct error *err);
+int storage_add_disks(struct launch *launch, struct error *err);
+int storage_store_settings(struct error *err);
+/* Once nothing writes the disks: keeps or deletes the directory, and gives up every lock. */
+void storage_release(const tinyvm_record *outcome);
+
+/* monitor.c: the keeper's side of the monitor. */
+
+int monitor_spawn(struct error *err);
+int monitor_launch(struct error *err);
+/* Returns the index of a descriptor, which the launch now owns; -1 for -1. */
+int launch_add_fd(struct launch *launch, int fd);
+/* The descriptor, or -1, stays the caller's. */
+void monitor_send(struct monitor_message message, int fd);
+
+/* network.c */
+
+int network_attach(struct launch *launch, struct error *err);
+void network_describe(struct buf *setup);
+
+/* console.c */
+
+int console_attach(struct launch *launch, struct error *err);
+/* Adds the last lines to the facts. Returns the kernel's reason for a panic, or "". */
+const char *console_finish(void);
+
+/* guest.c: connections that the guest makes, the agent's link among them. */
+
+void guest_dial(uint32_t host_port, uint32_t guest_port);
+/* Reads what the link holds now. */
+void guest_catch_up(void);
+void guest_shut_down(uint64_t grace_ms);
+void guest_resumed(void);
+void setup_put(struct buf *setup, const char *key, const char *value);
+
+/* control.c: the control socket. */
+
+int control_listen(struct error *err);
+/* Answers the clients that wait for a change of state. */
+void control_state_changed(void);
+void control_close(void);
+
+/* events.c: the owner and the other watchers. */
+
+/* Takes the socket. */
+void events_add_watcher(int fd);
+/* `record` may be NULL. Every event but a warning is replayed to later watchers. */
+void events_send(uint16_t type, const tinyvm_record *record);
+void events_warn(const char *text);
+/* A line in the log. */
+void events_remark(const char *format, ...) PRINTF_LIKE(1);
+void events_log(uint16_t type, struct reader payload);
+
+/* child.c */
+
+/* Its descriptors from 3 on are `fds`. If it dies before the end, so does the VM. */
+int child_start(struct child *child, const char *const *argv, const int *fds, size_t fd_count,
+		struct error *err);
+/* Reaps those that have exited; with `all`, waits for every one, killing any that lingers. */
+void children_reap(bool all);
+/* Makes sure that this one can do no more. */
+void child_kill(struct child *child);
+void children_describe(tinyvm_record *record);
+/* Reads what it has written to stderr so far. */
+void child_catch_up(struct child *child);
+/* At the end: passes on a line that was held back, unless it has become the cause. */
+void children_flush_warning(void);

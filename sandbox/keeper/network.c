@@ -1,0 +1,137 @@
+/* Gives the monitor a descriptor for the guest's frames: a TAP device, or a socket to tinyvm-net.
+ */
+#include <fcntl.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <linux/if_tun.h>
+#include <linux/virtio_net.h>
+
+#include "common/guest_net.h"
+#include "sandbox/keeper/keeper.h"
+
+#define TAP_PREFIX "tap:"
+#define STRINGIFY(number) #number
+#define TEXT_OF(macro) STRINGIFY(macro)
+
+static struct child helper;
+static int helper_end = -1;
+
+static const char *mode(void)
+{
+	bool off_by_default = keeper.bare || !strcmp(config_text(&keeper.config, "kernel"), "min");
+
+	return off_by_default && !tinyvm_config_get(&keeper.config, "net", 0)
+		       ? "none"
+		       : config_text(&keeper.config, "net");
+}
+
+static bool is_tap(void)
+{
+	return !strncmp(mode(), TAP_PREFIX, strlen(TAP_PREFIX));
+}
+
+/* The guest's first frame starts tinyvm-net, so a command that needs no network does not pay for
+ * it. */
+static void on_first_frame(void *context, uint32_t events)
+{
+	struct error err;
+
+	(void)context;
+	if (!(events & EPOLLHUP) && keeper.state != ENDED &&
+	    child_start(&helper, (const char *[]){"tinyvm-net", NULL}, &helper_end, 1, &err) < 0)
+		life_end("failed", &err);
+	loop_close(&keeper.loop, &helper_end);
+}
+
+static int open_helper_socket(struct monitor_config *config, struct error *err)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0 ||
+	    loop_watch(&keeper.loop, ends[1], EPOLLIN, on_first_frame, NULL) < 0)
+		return error_sys(err, "cannot set up the network");
+	helper_end = ends[1];
+	config->mtu = GUEST_NET_MTU;
+	return ends[0];
+}
+
+static int open_tap(const char *name, struct monitor_config *config, struct error *err)
+{
+	struct ifreq request = {0};
+	AUTO_CLOSE int query_fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+	/* Root would otherwise make a new device, wired to nothing, out of a typing mistake. */
+	if (ioctl(query_fd, SIOCGIFMTU, &request) < 0)
+		return error_set(
+			err, ENOENT,
+			"there is no network device %s; make it with: sudo ip tuntap add %s mode tap user $USER",
+			name, name);
+	AUTO_CLOSE int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC | O_NONBLOCK);
+
+	config->mtu = (uint16_t)MIN(request.ifr_mtu, UINT16_MAX);
+	config->net_offloads = true;
+	request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
+	if (fd < 0 || ioctl(fd, TUNSETIFF, &request) < 0 || ioctl(fd, TUNSETOFFLOAD, 0) < 0 ||
+	    ioctl(fd, TUNSETVNETHDRSZ, &(int){sizeof(struct virtio_net_hdr_v1)}) < 0)
+		return error_set(
+			err, errno,
+			"cannot use %s: %s; it must be a TAP device of your own that no other VM is using",
+			name, strerror(errno));
+	return take_fd(&fd);
+}
+
+/* Locally administered, and the same at every start of a named sandbox. FNV-1a. */
+static void choose_mac(uint8_t mac[6])
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	for (const char *at = keeper.store.name; *at; at++)
+		hash = (hash ^ (uint8_t)*at) * UINT64_C(0x100000001b3);
+	memcpy(mac, &hash, 6);
+	mac[0] = 0x02;
+}
+
+int network_attach(struct launch *launch, struct error *err)
+{
+	static const char *const tap_only[] = {"ip", "gateway", "dns"};
+	struct monitor_config *config = &launch->config;
+
+	for (size_t i = 0; !is_tap() && !keeper.restarted && i < ARRAY_SIZE(tap_only); i++) {
+		if (config_text(&keeper.config, tap_only[i]))
+			return error_set(err, EINVAL, "--%s goes with --net tap:NAME", tap_only[i]);
+	}
+	config->net_fd = -1;
+	if (!strcmp(mode(), "none"))
+		return 0;
+	choose_mac(config->mac);
+	config->net_fd =
+		launch_add_fd(launch, is_tap() ? open_tap(mode() + strlen(TAP_PREFIX), config, err)
+					       : open_helper_socket(config, err));
+	return config->net_fd < 0 ? -1 : 0;
+}
+
+void network_describe(struct buf *setup)
+{
+	const char *ip = config_text(&keeper.config, "ip"), *server;
+	AUTO_FREE char *address = ip ? strndup(ip, strcspn(ip, "/")) : NULL;
+
+	if (is_tap()) {
+		setup_put(setup, "net", "tap");
+		setup_put(setup, "address", address);
+		setup_put(setup, "prefix", address ? ip + strlen(address) + 1 : NULL);
+		setup_put(setup, "gateway", config_text(&keeper.config, "gateway"));
+		for (size_t i = 0; (server = tinyvm_config_get(&keeper.config, "dns", i)); i++)
+			setup_put(setup, "dns", server);
+	} else if (strcmp(mode(), "none") != 0) {
+		setup_put(setup, "net", "helper");
+		setup_put(setup, "address", GUEST_NET_ADDRESS);
+		setup_put(setup, "prefix", TEXT_OF(GUEST_NET_PREFIX_BITS));
+		setup_put(setup, "gateway", GUEST_NET_GATEWAY);
+		setup_put(setup, "dns", GUEST_NET_DNS);
+	}
+}

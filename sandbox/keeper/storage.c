@@ -1,0 +1,241 @@
+/* The sandbox's directory, its root disk and layer, and its extra disks. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "common/layer.h"
+#include "sandbox/image.h"
+#include "sandbox/keeper/keeper.h"
+
+/* Shared with the monitor, whose I/O ring can keep a file open, and so locked, past its exit. */
+static int locked_fds[MONITOR_MAX_DISKS + 1];
+static size_t locked_count;
+
+static int load_settings(struct error *err)
+{
+	tinyvm_config changes = keeper.config;
+	struct record_entry entry;
+
+	keeper.config = (tinyvm_config){0};
+	if (store_read_record(&keeper.store, STORE_SETTINGS, &keeper.config.values, err) < 0)
+		return -1;
+	for (struct reader all = record_reader(&keeper.config.values); record_next(&all, &entry);) {
+		if (!option_find(entry.key))
+			return error_set(err, ENOTSUP,
+					 "sandbox '%s' has the setting '%s'; use a newer tinyvm",
+					 keeper.store.name, entry.key);
+	}
+	record_remove(&changes.values, "image");
+	config_merge(&keeper.config, &changes, 0);
+	record_clear(&changes.values);
+	return 0;
+}
+
+static int claim_new(const char *name, struct error *err)
+{
+	bool busy = store_claim(&keeper.store, true, &keeper.claim, err) < 0;
+
+	if (busy && err->code != EBUSY)
+		return -1;
+	if (busy || (name && store_has(&keeper.store, STORE_SETTINGS))) {
+		store_release(&keeper.claim);
+		return error_set(
+			err, EEXIST,
+			"the name '%s' is taken; use `tinyvm %s %s`, or `tinyvm rm %s` first",
+			keeper.store.name, busy ? "exec" : "start", keeper.store.name,
+			keeper.store.name);
+	}
+	return name ? store_empty(&keeper.claim, err) : 0;
+}
+
+int storage_claim(struct error *err)
+{
+	const char *name = config_text(&keeper.config, "name");
+	uint64_t random = 0;
+
+	if (!name && getrandom(&random, sizeof(random), 0) < 0)
+		return error_sys(err, "cannot choose a name");
+	if (name)
+		snprintf(keeper.store.name, sizeof(keeper.store.name), "%s", name);
+	else
+		snprintf(keeper.store.name, sizeof(keeper.store.name), "vm-%012" PRIx64,
+			 random >> 16);
+	keeper.persistent = keeper.restarted ||
+			    (name && !keeper.bare && !tinyvm_config_number(&keeper.config, "rm"));
+	keeper.needs_sync = keeper.persistent;
+	if (keeper.restarted ? store_claim(&keeper.store, false, &keeper.claim, err) < 0 ||
+				       load_settings(err) < 0
+			     : claim_new(name, err) < 0)
+		return -1;
+	/* No outcome means that the last run ended without the keeper. */
+	journal_init(&keeper.journal, keeper.claim.dir_fd,
+		     keeper.restarted && unlinkat(keeper.claim.dir_fd, STORE_OUTCOME, 0) < 0);
+	return 0;
+}
+
+static int add_locked(struct launch *launch, int fd)
+{
+	if (fd >= 0)
+		locked_fds[locked_count++] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return launch_add_fd(launch, fd);
+}
+
+static int open_image(const char *image, uint64_t *size_bytes, struct error *err)
+{
+	AUTO_BUF struct buf shipped = {0};
+	const char *path = image;
+
+	if (image_is_name(image)) {
+		buf_printf(&shipped, "%s/share/tinyvm/images/%s.img", keeper.prefix, image);
+		path = (const char *)buf_data(&shipped);
+		if (!path || access(path, F_OK) < 0)
+			return error_set(
+				err, ENOENT,
+				"there is no image named '%s'; try busybox, or ./%s for a file",
+				image, image);
+	}
+	AUTO_CLOSE int fd = image_open_disk("image", path, false, size_bytes, err);
+
+	/* Someone else's kernel may know other file systems. */
+	if (fd < 0 || (!keeper.bare && image_check_root(fd, path, *size_bytes, err) < 0))
+		return -1;
+	return take_fd(&fd);
+}
+
+static int open_throwaway_layer(struct error *err)
+{
+	int dir_fd = keeper.claim.dir_fd,
+	    fd = openat(dir_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+	if (fd < 0 &&
+	    (fd = openat(dir_fd, STORE_LAYER, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600)) >= 0)
+		unlinkat(dir_fd, STORE_LAYER, 0);
+	return fd < 0 ? error_sys(err, "cannot create a disk layer in %s", keeper.store.home) : fd;
+}
+
+static int create_stored_disk(const char *image, struct error *err)
+{
+	int dir_fd = keeper.claim.dir_fd;
+	uint64_t size_bytes = 0;
+	AUTO_CLOSE int image_fd = open_image(image, &size_bytes, err);
+
+	if (image_fd < 0 || base_link(&keeper.store, image_fd, dir_fd, err) < 0)
+		return -1;
+	AUTO_CLOSE int layer_fd =
+		openat(dir_fd, STORE_LAYER, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+	AUTO_CLOSE int parent_fd = openat(dir_fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (layer_fd < 0 || fsync(parent_fd) < 0)
+		return error_sys(err, "cannot create a disk layer in %s", keeper.store.home);
+	return layer_format(layer_fd, size_bytes, err) < 0 ? -1 : storage_store_settings(err);
+}
+
+/* The monitor of a keeper that was killed may still be finishing a write. */
+static int open_stored_layer(struct error *err)
+{
+	char path[PATH_MAX];
+	uint64_t ignored;
+
+	for (int tries = 0;; tries++) {
+		int fd = image_open_disk("the disk layer",
+					 store_path(&keeper.store, STORE_LAYER, path), true,
+					 &ignored, err);
+
+		if (fd >= 0 || err->code != EBUSY || tries == 500)
+			return fd;
+		nanosleep(&(struct timespec){.tv_nsec = 10 * NS_PER_MS}, NULL);
+	}
+}
+
+static int add_root(struct launch *launch, const char *image, struct error *err)
+{
+	struct monitor_disk *disk = &launch->config.disks[launch->config.disk_count++];
+	char path[PATH_MAX];
+
+	if (keeper.persistent && !keeper.restarted && create_stored_disk(image, err) < 0)
+		return -1;
+	disk->throwaway = !keeper.persistent;
+	disk->image_fd = add_locked(
+		launch,
+		open_image(keeper.persistent ? store_path(&keeper.store, STORE_BASE, path) : image,
+			   &disk->size_bytes, err));
+	if (disk->image_fd < 0)
+		return -1;
+	disk->layer_fd = keeper.persistent ? add_locked(launch, open_stored_layer(err))
+					   : launch_add_fd(launch, open_throwaway_layer(err));
+	return disk->layer_fd < 0 ? -1 : 0;
+}
+
+static int add_extra(struct launch *launch, const char *text, struct error *err)
+{
+	const char *colon = strrchr(text, ':');
+	bool read_only = colon && !strcmp(colon, ":ro");
+	AUTO_FREE char *path =
+		strndup(text, read_only || (colon && !strcmp(colon, ":rw")) ? (size_t)(colon - text)
+									    : SIZE_MAX);
+
+	if (!path || launch->config.disk_count == MONITOR_MAX_DISKS)
+		return error_set(err, EINVAL, "there are too many disks");
+	struct monitor_disk *disk = &launch->config.disks[launch->config.disk_count++];
+
+	*disk = (struct monitor_disk){.layer_fd = -1, .read_only = read_only};
+	disk->image_fd = add_locked(
+		launch, image_open_disk("disk", path, !read_only, &disk->size_bytes, err));
+	keeper.needs_sync |= !read_only;
+	return disk->image_fd < 0 ? -1 : 0;
+}
+
+int storage_add_disks(struct launch *launch, struct error *err)
+{
+	const char *image = config_text(&keeper.config, "image"), *extra;
+
+	if (!image && !keeper.bare)
+		return error_set(
+			err, EINVAL,
+			"no image was given; set \"image\" to an ext4 file, or to busybox");
+	if (image && add_root(launch, image, err) < 0)
+		return -1;
+	for (size_t i = 0; (extra = tinyvm_config_get(&keeper.config, "disk", i)); i++) {
+		if (add_extra(launch, extra, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int storage_store_settings(struct error *err)
+{
+	tinyvm_config kept = {0};
+
+	config_merge(&kept, &keeper.config, TINYVM_STORED);
+	int result = store_write_record(keeper.claim.dir_fd, STORE_SETTINGS, &kept.values, err);
+
+	record_clear(&kept.values);
+	return result;
+}
+
+void storage_release(const tinyvm_record *outcome)
+{
+	struct error err;
+	int result = 0;
+
+	while (locked_count) {
+		image_unlock(locked_fds[--locked_count]);
+		close_fd(&locked_fds[locked_count]);
+	}
+	close_fd(&keeper.journal.fd);
+	keeper.journal.dir_fd = -1;
+	if (keeper.claim.lock_fd < 0)
+		return;
+	/* One that never booted holds nothing of the user's, and would only keep the name taken. */
+	if (keeper.restarted || (keeper.persistent && keeper.was_ready)) {
+		result = store_write_record(keeper.claim.dir_fd, STORE_OUTCOME, outcome, &err);
+	} else {
+		result = store_delete(&keeper.store, &keeper.claim, &err);
+		if (keeper.persistent)
+			base_collect(&keeper.store, NULL);
+	}
+	store_release(&keeper.claim);
+	if (result < 0)
+		events_warn(err.text);
+}

@@ -1,0 +1,31 @@
+/*
+ * What libtinyvm and a keeper say to each other, besides the public verbs of the control socket.
+ * A running keeper may be older than the library, so verbs, events and keys are only ever added.
+ *
+ * Private verbs, each answered by an OK or ERR line:
+ *   INSPECT      then one KEEPER_FACTS frame
+ *   WATCH        then the events that have happened, and later ones as they do
+ *   STOP ms      KILL
+ *   RELEASE n    n is how many connections to the agent the owner made and has finished with
+ */
+#pragma once
+
+#include "common/frame.h"
+#include "sandbox/api.h"
+
+/* The owner's socket, which starts as a WATCH; and the serial port of a bare machine. */
+#define KEEPER_OWNER_FD 3
+#define KEEPER_CONSOLE_FD 4
+
+#define KEEPER_MAX_FRAME_BYTES (16 * MIB)
+
+/* Every payload is a record. */
+enum keeper_frame {
+	/* The owner's one frame: "home", "prefix", "mode" (create, start or bare), "setting.*". */
+	KEEPER_REQUEST = 1,
+	KEEPER_LAUNCHED = 2, /* "name"; the control socket is up */
+	KEEPER_WARNING = 3,  /* "text" */
+	KEEPER_FACTS = 4,
+	/* Plus a tinyvm_milestone. The keeper's exit stands for TINYVM_GONE. */
+	KEEPER_MILESTONE = 16,
+};

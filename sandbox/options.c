@@ -1,0 +1,165 @@
+/* The one table behind the command's options, the INI keys, --help and the manual. */
+#include <string.h>
+
+#include "common/agent_proto.h"
+#include "common/monitor_proto.h"
+#include "sandbox/config.h"
+
+#define RUN TINYVM_FOR_RUN
+#define EXEC TINYVM_FOR_EXEC
+#define ATTACH TINYVM_FOR_ATTACH
+#define BOOT TINYVM_FOR_BOOT
+#define START TINYVM_FOR_START
+#define STOP TINYVM_FOR_STOP
+#define LIST TINYVM_REPEATABLE
+#define KEPT TINYVM_STORED
+#define MAX_NAME_BYTES 32
+
+/* clang-format off */
+static const struct option_entry options[] = {
+	{{"image", 0, "IMAGE", KEPT,
+	  .help = "The root image; on the command line it is an argument"}, .parse = value_image},
+	{{"cpus", 0, "N", RUN | BOOT | START | KEPT,
+	  .help = "Virtual CPUs, 1 to 32", "1"}, .parse = value_cpus},
+	{{"mem", 'm', "SIZE", RUN | BOOT | START | KEPT,
+	  .help = "Memory, 64M to 64G", "1G", "memory"}, .parse = value_memory},
+	{{"env", 'e', "NAME[=VALUE]", RUN | EXEC | LIST | KEPT,
+	  .help = "Set a variable; without a value, pass on your own"}, .parse = value_env},
+	{{"workdir", 'w', "DIR", RUN | EXEC | KEPT,
+	  .help = "Working directory, if not the user's home"}, .parse = value_workdir},
+	{{"user", 'u', "USER[:GROUP]", RUN | EXEC | KEPT,
+	  .help = "Run as this user of the image, or this number, if not as root"}, .parse = value_line},
+	{{"tty", 't', NULL, RUN | EXEC,
+	  .help = "Use a terminal; the default when stdin and stdout both are one"}, .parse = value_switch},
+	{{"no-tty", 'T', NULL, RUN | EXEC,
+	  .help = "Use pipes"}, .parse = value_switch},
+	{{"tty-size", 0, "ROWSxCOLUMNS", RUN | EXEC | ATTACH,
+	  .help = "The terminal's size, when there is none to copy", "24x80"}, .parse = value_window},
+	{{"interactive", 'i', NULL, RUN | EXEC,
+	  .help = "Accepted for habit's sake; stdin is always forwarded"}, .parse = value_switch},
+	{{"timeout", 0, "DURATION", RUN | EXEC | BOOT,
+	  .help = "End the command after this long, with status 124"}, .parse = value_duration},
+	{{"name", 0, "NAME", RUN | BOOT | KEPT,
+	  .help = "Name the sandbox; it then keeps its disk until `rm`"}, .parse = value_name},
+	{{"detach", 'd', NULL, RUN | EXEC,
+	  .help = "Return at once, and leave it running"}, .parse = value_switch},
+	{{"detach-keys", 0, "KEYS", RUN | EXEC | ATTACH | BOOT,
+	  .help = "Keys that leave the terminal, or none", "ctrl-p,ctrl-q"}, .parse = value_keys},
+	{{"read-only", 0, NULL, ATTACH,
+	  .help = "Watch without typing, signalling or resizing"}, .parse = value_switch},
+	{{"rm", 0, NULL, RUN,
+	  .help = "Leave nothing behind, even with a name"}, .parse = value_switch},
+	{{"disk", 0, "FILE[:ro]", RUN | BOOT | LIST | KEPT,
+	  .help = "One more raw disk, written in place; up to 8"},
+	 .parse = value_disk, MONITOR_MAX_DISKS - 1},
+	{{"net", 0, "MODE", RUN | BOOT | START | KEPT,
+	  .help = "public, none or tap:NAME; none for `boot` and the min kernel", "public"},
+	 .parse = value_net},
+	{{"ip", 0, "ADDRESS/BITS", RUN | KEPT,
+	  .help = "With tap:, the guest's address"}, .parse = value_address_with_prefix},
+	{{"gateway", 0, "ADDRESS", RUN | KEPT,
+	  .help = "With tap:, its default route"}, .parse = value_address},
+	{{"dns", 0, "ADDRESS", RUN | LIST | KEPT,
+	  .help = "With tap:, its name server"}, .parse = value_address},
+	{{"host-port", 0, "PORT", RUN | LIST | KEPT,
+	  .help = "Offer this port of the host's loopback as host.internal:PORT"},
+	 .parse = value_port, AGENT_MAX_HOST_PORTS},
+	{{"guest-pause", 0, NULL, RUN | KEPT,
+	  .help = "Let the guest pause itself with /run/tinyvm/pause"}, .parse = value_switch},
+	{{"cgroup", 0, "DIR", RUN | BOOT | START,
+	  .help = "Put the VM's processes in this cgroup v2 directory"}, .parse = value_path},
+	{{"kernel", 0, "FILE|NAME", RUN | BOOT | START | KEPT,
+	  .help = "An ELF vmlinux, a bzImage, or a shipped kernel: default or min", "default"},
+	 .parse = value_kernel},
+	{{"initrd", 0, "FILE", BOOT,
+	  .help = "An initramfs"}, .parse = value_path},
+	{{"cmdline", 0, "TEXT", RUN | BOOT | KEPT,
+	  .help = "More arguments for the kernel"}, .parse = value_line},
+	{{"console", 0, "FILE", RUN | BOOT | START,
+	  .help = "Write the serial console here, up to 16 MiB"}, .parse = value_path},
+	{{"boot-timeout", 0, "DURATION", RUN | START | KEPT,
+	  .help = "Give up on a guest that is not ready after this long", "60s"}, .parse = value_duration},
+	{{"grace", 0, "DURATION", STOP,
+	  .help = "From SIGTERM to SIGKILL", "10s"}, .parse = value_duration},
+	{{"timeline", 0, "FILE", RUN | BOOT | TINYVM_VALUE_OPTIONAL,
+	  .help = "Show each phase's time on stderr, or write JSON to FILE"}, .parse = value_output},
+	{{"initcalls", 0, NULL, RUN,
+	  .help = "Add the kernel's initcalls to the timeline; it slows the boot"}, .parse = value_switch},
+	{{"until-marker", 0, NULL, BOOT,
+	  .help = "Stop the machine when the guest writes the boot marker"}, .parse = value_switch},
+	{{"status-file", 0, "FILE", RUN | EXEC | BOOT,
+	  .help = "Write JSON that says how it ended"}, .parse = value_path},
+	{{"config", 0, "FILE", RUN | EXEC | BOOT | LIST,
+	  .help = "Read settings from an INI file; options beat it"}, .parse = value_path},
+};
+/* clang-format on */
+
+const tinyvm_option *tinyvm_option_at(size_t index)
+{
+	return index < ARRAY_SIZE(options) ? &options[index].option : NULL;
+}
+
+const struct option_entry *option_find(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
+		const tinyvm_option *option = &options[i].option;
+
+		if (!strcmp(name, option->name) || (option->alias && !strcmp(name, option->alias)))
+			return &options[i];
+	}
+	return NULL;
+}
+
+/* Levenshtein's, over the first MAX_NAME_BYTES of each. */
+static size_t edit_distance(const char *a, const char *b)
+{
+	size_t row[MAX_NAME_BYTES + 1], width = strnlen(b, MAX_NAME_BYTES);
+
+	for (size_t j = 0; j <= MAX_NAME_BYTES; j++)
+		row[j] = j;
+	for (size_t i = 0; i < MAX_NAME_BYTES && a[i]; i++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 0; j < width; j++) {
+			size_t best = MIN(MIN(row[j], row[j + 1]) + 1, diagonal + (a[i] != b[j]));
+
+			diagonal = row[j + 1];
+			row[j + 1] = best;
+		}
+	}
+	return row[width];
+}
+
+const char *nearest_name(const char *word, const char *(*candidate)(size_t index, void *context),
+			 void *context)
+{
+	const char *best = NULL, *name;
+	size_t best_distance = SIZE_MAX;
+
+	for (size_t i = 0; (name = candidate(i, context)); i++) {
+		bool related = strstr(word, name) == word || strstr(name, word) == name;
+		size_t distance = MIN(2 * edit_distance(word, name), related ? 3 : SIZE_MAX);
+
+		if (*name && distance < best_distance) {
+			best = name;
+			best_distance = distance;
+		}
+	}
+	return best;
+}
+
+static const char *option_name(size_t index, void *context)
+{
+	(void)context;
+	return index < ARRAY_SIZE(options) ? options[index].option.name : NULL;
+}
+
+const struct option_entry *option_require(const char *name, struct error *err)
+{
+	const struct option_entry *entry = option_find(name);
+
+	if (!entry)
+		error_set(err, EINVAL, "unknown key '%.80s'; did you mean '%s'?", name,
+			  nearest_name(name, option_name, NULL));
+	return entry;
+}

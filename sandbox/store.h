@@ -1,0 +1,67 @@
+/*
+ * The state directory, which docs/formats.md lays out.
+ *
+ * Whoever changes a sandbox's directory holds its lock. A sandbox exists while that lock is held
+ * or its settings are stored; any other directory is debris.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "sandbox/record.h"
+#include "sandbox/values.h"
+
+#define STORE_SANDBOXES "sandboxes"
+#define STORE_BASES "bases"
+
+/* In a sandbox's directory. */
+#define STORE_SOCKET "control.sock"
+#define STORE_SETTINGS "settings"
+#define STORE_OUTCOME "outcome"
+#define STORE_BASE "base.img"
+#define STORE_LAYER "layer"
+#define STORE_LOG "log"
+#define STORE_OLD_LOG "log.old"
+
+struct store {
+	char home[PATH_MAX];
+	char name[NAME_MAX_BYTES + 1];
+};
+
+/* A locked sandbox directory. */
+struct claim {
+	int dir_fd, lock_fd;
+};
+
+/* Takes the home from the environment. Creates nothing. */
+int store_locate(struct store *store, struct error *err);
+/* The sandbox's directory, or a file in it. */
+const char *store_path(const struct store *store, const char *file, char path[PATH_MAX]);
+/* Opens, making it if need be, a directory of the home. Returns the descriptor. */
+int store_open_area(const struct store *store, const char *area, struct error *err);
+
+/* Fails with EBUSY if it is locked and, without `create`, with ENOENT if it is not there. */
+int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err);
+void store_release(struct claim *claim);
+/* Deletes all but the lock. */
+int store_empty(const struct claim *claim, struct error *err);
+/* Deletes the directory, and releases it. */
+int store_delete(const struct store *store, struct claim *claim, struct error *err);
+
+bool store_is_locked(const struct store *store);
+bool store_has(const struct store *store, const char *file);
+
+/* Replaces the file whole or not at all, and syncs it. */
+int store_write_record(int dir_fd, const char *file, const tinyvm_record *record,
+		       struct error *err);
+int store_read_record(const struct store *store, const char *file, tinyvm_record *record,
+		      struct error *err);
+
+/* Connects a new socket to the directory's socket of that name, or binds it. Sets errno. */
+int store_socket(int dir_fd, const char *file, bool listening, int type_flags);
+
+/* base.c: the copies of images that named sandboxes share, counted by their hard links. */
+
+int base_link(const struct store *store, int image_fd, int dir_fd, struct error *err);
+/* Deletes those that no sandbox uses, and lists them under "removed". */
+void base_collect(const struct store *store, tinyvm_record *removed);

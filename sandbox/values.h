@@ -1,0 +1,29 @@
+/* Reads the forms that settings' values take. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "common/buf.h"
+#include "common/error.h"
+
+#define NAME_MAX_BYTES 63
+
+struct value {
+	const char *text;
+	const char *base_dir; /* for relative paths; NULL for the working directory */
+	uint64_t number;
+	/* If a parser writes here, this is stored in place of the text. It ends with a NUL. */
+	struct buf canonical;
+	bool omitted; /* there is nothing to store */
+};
+
+/* The error says what is wrong and gives an example; the caller names the setting. */
+typedef int value_parser(struct value *value, struct error *err);
+
+value_parser value_switch, value_cpus, value_memory, value_duration, value_port, value_name,
+	value_path, value_output, value_disk, value_image, value_kernel, value_env, value_workdir,
+	value_net, value_address, value_address_with_prefix, value_window, value_keys, value_line;
+
+bool name_is_valid(const char *name);
+/* Whether IMAGE names a stored image rather than a file. */
+bool image_is_name(const char *image);
