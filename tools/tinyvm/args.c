@@ -1,0 +1,167 @@
+/* Reads a subcommand's options, operands and command. Options may stand before or after operands.
+ */
+#include <string.h>
+
+#include "tools/tinyvm/cli.h"
+
+#define OWN_OPTION (1U << 31)
+
+bool args_option_at(const struct subcommand *subcommand, size_t index, tinyvm_option *option)
+{
+	for (const struct own_option *own = subcommand->own_options; own && own->name; own++) {
+		if (!index--) {
+			*option = (tinyvm_option){own->name, own->letter, own->argument, OWN_OPTION,
+						  .help = own->help};
+			return true;
+		}
+	}
+	for (size_t i = 0; tinyvm_option_at(i); i++) {
+		if (tinyvm_option_at(i)->flags & subcommand->settings && !index--) {
+			*option = *tinyvm_option_at(i);
+			return true;
+		}
+	}
+	return false;
+}
+
+bool args_has(const struct invocation *call, const char *own_option)
+{
+	return tinyvm_record_get(&call->own, own_option, 0);
+}
+
+static const char *option_name(size_t index, void *context)
+{
+	tinyvm_option option;
+
+	return args_option_at(context, index, &option) ? option.name : NULL;
+}
+
+struct parser {
+	struct invocation *call;
+	char **next;
+	tinyvm_record settings; /* applied after every --config, wherever that stood */
+	struct error *err;
+};
+
+/* `value` is what was attached to the option, or NULL. */
+static int take(struct parser *parser, const tinyvm_option *option, const char *value)
+{
+	if (!value && (!option->argument || option->flags & TINYVM_VALUE_OPTIONAL))
+		value = option->argument ? "-" : "true";
+	else if (value && !option->argument && option->flags & OWN_OPTION)
+		return error_set(parser->err, EINVAL, "--%s takes no value", option->name);
+	if (!value && *parser->next && strcmp(*parser->next, "--") != 0)
+		value = *parser->next++;
+	if (!value)
+		return error_set(parser->err, EINVAL, "--%s needs a value: --%s %s", option->name,
+				 option->name, option->argument);
+	if (option->flags & OWN_OPTION)
+		record_add(&parser->call->own, RECORD_TEXT, option->name, value);
+	else if (!strcmp(option->name, "config"))
+		return tinyvm_config_set(parser->call->config, option->name, value, parser->err);
+	else
+		record_add(&parser->settings, RECORD_TEXT, option->name, value);
+	return 0;
+}
+
+static int take_long(struct parser *parser, const char *word)
+{
+	const struct subcommand *subcommand = parser->call->subcommand;
+	const char *equals = strchr(word, '=');
+	AUTO_FREE char *name = strndup(word, strcspn(word, "="));
+	tinyvm_option option;
+
+	if (!name)
+		return error_set(parser->err, ENOMEM, "out of memory");
+	for (size_t i = 0; args_option_at(subcommand, i, &option); i++) {
+		if (!strcmp(name, option.name) || (option.alias && !strcmp(name, option.alias)))
+			return take(parser, &option, equals ? equals + 1 : NULL);
+	}
+	const char *nearest =
+		option_find(name) ? NULL : nearest_name(name, option_name, (void *)subcommand);
+
+	if (nearest)
+		return error_set(parser->err, EINVAL, "unknown option --%.80s; did you mean --%s?",
+				 name, nearest);
+	return error_set(parser->err, EINVAL, "%s has no option --%.80s; see `tinyvm %s --help`",
+			 subcommand->name, name, subcommand->name);
+}
+
+static int take_letters(struct parser *parser, const char *letters)
+{
+	const struct subcommand *subcommand = parser->call->subcommand;
+
+	for (; *letters; letters++) {
+		tinyvm_option option;
+		size_t i = 0;
+		bool found;
+
+		while ((found = args_option_at(subcommand, i++, &option)) &&
+		       option.letter != *letters)
+			;
+		if (!found)
+			return error_set(parser->err, EINVAL,
+					 "%s has no option -%c; see `tinyvm %s --help`",
+					 subcommand->name, *letters, subcommand->name);
+		if (option.argument)
+			return take(parser, &option,
+				    letters[1] ? letters + 1 + (letters[1] == '=') : NULL);
+		if (take(parser, &option, NULL) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int take_words(struct parser *parser)
+{
+	struct invocation *call = parser->call;
+	const struct subcommand *subcommand = call->subcommand;
+	bool options_ended = false;
+
+	while (*parser->next) {
+		char *word = *parser->next;
+		bool is_option = !options_ended && word[0] == '-' && word[1];
+
+		if (!is_option && subcommand->takes_command &&
+		    (options_ended || call->operand_count == subcommand->max_operands))
+			break;
+		parser->next++;
+		if (!is_option)
+			call->operands[call->operand_count++] = word;
+		else if (!strcmp(word, "--"))
+			options_ended = true;
+		else if (!strcmp(word, "--help") || !strcmp(word, "-h"))
+			return 1;
+		else if ((word[1] == '-' ? take_long(parser, word + 2)
+					 : take_letters(parser, word + 1)) < 0)
+			return -1;
+	}
+	call->command = parser->next;
+	return 0;
+}
+
+int args_parse(struct invocation *call, char **argv, struct error *err)
+{
+	const struct subcommand *subcommand = call->subcommand;
+	struct parser parser = {call, argv, .err = err};
+	struct record_entry entry;
+	size_t count = 0;
+
+	while (argv[count])
+		count++;
+	call->operands = calloc(count + 1, sizeof(*argv));
+	int result = call->operands ? take_words(&parser) : error_set(err, ENOMEM, "out of memory");
+
+	for (struct reader all = record_reader(&parser.settings);
+	     !result && record_next(&all, &entry);) {
+		if (tinyvm_config_set(call->config, entry.key, entry.value, err) < 0)
+			result = error_set(err, err->code, "--%s", err->text);
+	}
+	record_clear(&parser.settings);
+	if (!result && (call->operand_count < subcommand->min_operands ||
+			call->operand_count > subcommand->max_operands))
+		return error_set(err, EINVAL, "too %s arguments; usage: tinyvm %s %s",
+				 call->operand_count < subcommand->min_operands ? "few" : "many",
+				 subcommand->name, subcommand->usage);
+	return result;
+}

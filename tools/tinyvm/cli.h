@@ -1,0 +1,106 @@
+/* The tinyvm command, and the map of its files. It reaches VMs only through libtinyvm. */
+#pragma once
+
+#include <stdio.h>
+
+#include "common/agent_proto.h"
+#include "sandbox/config.h"
+
+/* An option of the command itself, rather than a setting of a sandbox. */
+struct own_option {
+	char letter;
+	const char *name, *argument, *help;
+};
+
+struct invocation {
+	const struct subcommand *subcommand;
+	tinyvm_config *config;
+	tinyvm_record own; /* the own options that were given; a switch has the value "true" */
+	char **operands;
+	size_t operand_count;
+	char **command; /* NULL-terminated, perhaps empty */
+	uint64_t started_ns;
+};
+
+struct subcommand {
+	const char *name, *usage, *summary;
+	/* Returns the exit status, or -1 with the error. */
+	int (*run)(struct invocation *call, struct error *err);
+	size_t min_operands, max_operands;
+	unsigned settings;		      /* a TINYVM_FOR_* bit */
+	bool takes_command;		      /* what follows the operands */
+	const struct own_option *own_options; /* ends with a zeroed one */
+};
+
+/* commands.c */
+const struct subcommand *subcommand_at(size_t index);
+
+/* args.c. Returns 1 if --help was asked for. */
+int args_parse(struct invocation *call, char **argv, struct error *err);
+bool args_has(const struct invocation *call, const char *own_option);
+/* The subcommand's options of both kinds, in one form. False after the last. */
+bool args_option_at(const struct subcommand *subcommand, size_t index, tinyvm_option *option);
+
+/* help.c */
+void help_overview(FILE *out);
+void help_subcommand(const struct subcommand *subcommand);
+
+/* main.c */
+void say(const char *format, ...) PRINTF_LIKE(1);
+int print_json(const tinyvm_record *record, struct error *err);
+/* Writes text that may come from anywhere, without letting it drive the terminal. */
+void print_safely(const char *text);
+
+static inline void close_vm(tinyvm **vm)
+{
+	tinyvm_close(*vm);
+}
+
+static inline void free_record(tinyvm_record **record)
+{
+	tinyvm_record_free(*record);
+}
+
+#define AUTO_VM __attribute__((cleanup(close_vm)))
+#define AUTO_ANSWER __attribute__((cleanup(free_record)))
+
+typedef int subcommand_fn(struct invocation *call, struct error *err);
+
+/* run.c */
+subcommand_fn run_run, run_exec, run_attach;
+/* NULL gives 0. */
+int parse_session(const char *text, uint32_t *session, struct error *err);
+/* boot.c */
+subcommand_fn run_boot;
+/* manage.c */
+subcommand_fn run_pause, run_resume, run_stop, run_kill, run_start, run_rm, run_wait, run_prune;
+/* show.c */
+subcommand_fn run_ls, run_inspect, run_doctor;
+/* logs.c, copy.c */
+subcommand_fn run_logs, run_cp;
+
+/* report.c: how a run ended. */
+
+struct ending {
+	int status;	    /* tinyvm's own exit status, or -1 after an error */
+	const char *reason; /* NULL if the VM's end, or the error, explains it */
+	int signal;
+	uint32_t session;
+	bool out_of_memory;
+	struct error text; /* for the user; empty if there is nothing to say */
+};
+
+/* Opens --status-file and --timeline, so that a bad path stops the run before it starts. */
+int report_prepare(const struct invocation *call, struct error *err);
+/* Says what went wrong, writes those files, and returns the exit status. `vm` may be NULL. */
+int report_ending(const struct invocation *call, tinyvm *vm, struct ending *ending,
+		  const tinyvm_record *initcalls);
+void report_warnings(tinyvm *vm);
+
+/* timeline.c: prints the table, or with `json` fills that in. */
+void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
+		     const tinyvm_record *initcalls, tinyvm_record *json);
+
+/* stream.c: joins a command to our stdin, stdout, stderr and signals, until it ends or detaches. */
+void stream_command(const struct invocation *call, tinyvm *vm, tinyvm_command *command,
+		    struct ending *ending);

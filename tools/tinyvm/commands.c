@@ -1,0 +1,56 @@
+/* The table of subcommands. */
+#include "tools/tinyvm/cli.h"
+
+static const struct own_option json[] = {{0, "json", NULL, "Print JSON"}, {0}};
+static const struct own_option ls_options[] = {
+	{0, "json", NULL, "Print JSON"}, {'q', "quiet", NULL, "Print only names"}, {0}};
+static const struct own_option rm_options[] = {
+	{'f', "force", NULL, "Kill it first if it is running"}, {0}};
+static const struct own_option logs_options[] = {
+	{'f', "follow", NULL, "Go on until the sandbox stops"},
+	{0, "raw", NULL, "Print only the output, byte for byte, on stdout and stderr"},
+	{0}};
+
+/* clang-format off */
+static const struct subcommand subcommands[] = {
+	{"run", "[OPTIONS] IMAGE [-- COMMAND...]", "Boot an image, run a command, and exit with its status",
+	 .run = run_run, 0, 1, TINYVM_FOR_RUN, true},
+	{"exec", "[OPTIONS] NAME [-- COMMAND...]", "Run another command in a running sandbox",
+	 .run = run_exec, 1, 1, TINYVM_FOR_EXEC, true},
+	{"attach", "[OPTIONS] NAME [SESSION]", "Join a running command, from its recent output on",
+	 .run = run_attach, 1, 2, TINYVM_FOR_ATTACH},
+	{"logs", "[OPTIONS] NAME [SESSION]", "Show each command with its time, output and status",
+	 .run = run_logs, 1, 2, .own_options = logs_options},
+	{"cp", "SOURCE DEST", "Copy a file or a tree; one side is NAME:PATH",
+	 .run = run_cp, 2, 2},
+	{"ls", "[OPTIONS]", "List sandboxes",
+	 .run = run_ls, .own_options = ls_options},
+	{"inspect", "[OPTIONS] NAME", "Show a sandbox's state, settings and processes",
+	 .run = run_inspect, 1, 1, .own_options = json},
+	{"wait", "NAME", "Wait for the command that `run` started, or else for the sandbox to stop",
+	 .run = run_wait, 1, 1},
+	{"pause", "NAME...", "Stop every vCPU and device",
+	 .run = run_pause, 1, SIZE_MAX},
+	{"resume", "NAME...", "Let a paused sandbox go on",
+	 .run = run_resume, 1, SIZE_MAX},
+	{"stop", "[OPTIONS] NAME...", "Shut down in order, leaving the disks clean",
+	 .run = run_stop, 1, SIZE_MAX, TINYVM_FOR_STOP},
+	{"kill", "NAME...", "Cut the power",
+	 .run = run_kill, 1, SIZE_MAX},
+	{"start", "[OPTIONS] NAME...", "Boot a stopped sandbox, in the background",
+	 .run = run_start, 1, SIZE_MAX, TINYVM_FOR_START},
+	{"rm", "[OPTIONS] NAME...", "Delete a sandbox and its disk",
+	 .run = run_rm, 1, SIZE_MAX, .own_options = rm_options},
+	{"prune", "", "Delete what crashes left behind, and unused copies of images",
+	 .run = run_prune},
+	{"boot", "[OPTIONS] [IMAGE]", "Boot any kernel on a bare machine, with its console on the terminal",
+	 .run = run_boot, 0, 1, TINYVM_FOR_BOOT},
+	{"doctor", "[OPTIONS]", "Say what this host can do, and how to mend what it cannot",
+	 .run = run_doctor, .own_options = json},
+};
+/* clang-format on */
+
+const struct subcommand *subcommand_at(size_t index)
+{
+	return index < ARRAY_SIZE(subcommands) ? &subcommands[index] : NULL;
+}

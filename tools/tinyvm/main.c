@@ -1,0 +1,101 @@
+/* Picks the subcommand, runs it, and turns its error into one line and status 125. */
+#include <fcntl.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "tools/tinyvm/cli.h"
+
+void say(const char *format, ...)
+{
+	char text[2 * ERROR_TEXT_BYTES];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	text_make_printable(text, strlen(text));
+	fprintf(stderr, "tinyvm: %s\n", text);
+}
+
+void print_safely(const char *text)
+{
+	AUTO_FREE char *copy = strdup(text);
+
+	if (!copy)
+		return;
+	text_make_printable(copy, strlen(copy));
+	fputs(copy, stdout);
+}
+
+int print_json(const tinyvm_record *record, struct error *err)
+{
+	AUTO_FREE char *json = tinyvm_record_json(record, err);
+
+	return json && puts(json) != EOF ? 0 : json ? error_sys(err, "cannot write to stdout") : -1;
+}
+
+static const char *subcommand_name(size_t index, void *context)
+{
+	(void)context;
+	return subcommand_at(index) ? subcommand_at(index)->name : NULL;
+}
+
+static const struct subcommand *find_subcommand(const char *name, struct error *err)
+{
+	for (size_t i = 0; subcommand_at(i); i++) {
+		if (!strcmp(name, subcommand_at(i)->name))
+			return subcommand_at(i);
+	}
+	error_set(err, EINVAL,
+		  "unknown command '%.80s'; did you mean '%s'? `tinyvm --help` lists them", name,
+		  nearest_name(name, subcommand_name, NULL));
+	return NULL;
+}
+
+static int dispatch(struct invocation *call, char **argv, struct error *err)
+{
+	if (!argv[0])
+		return error_set(
+			err, EINVAL,
+			"no command was given; try `tinyvm run busybox`, or `tinyvm --help`");
+	bool help =
+		!strcmp(argv[0], "--help") || !strcmp(argv[0], "-h") || !strcmp(argv[0], "help");
+
+	if (!strcmp(argv[0], "--version") || !strcmp(argv[0], "version")) {
+		printf("tinyvm %s\n", tinyvm_version());
+		return 0;
+	}
+	if (help && !argv[1]) {
+		help_overview(stdout);
+		return 0;
+	}
+	if (!(call->subcommand = find_subcommand(argv[help], err)) ||
+	    !(call->config = tinyvm_config_new(err)))
+		return -1;
+	int parsed = help ? 1 : args_parse(call, argv + 1, err);
+
+	if (parsed > 0)
+		help_subcommand(call->subcommand);
+	return parsed ? MIN(parsed, 0) : call->subcommand->run(call, err);
+}
+
+int main(int argc, char **argv)
+{
+	static struct invocation call;
+	struct error err;
+
+	call.started_ns = now_ns();
+	/* A closed standard stream would be taken by the next socket, and get the guest's output.
+	 */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+			return STATUS_FAILED;
+	}
+	int status = dispatch(&call, argv + MIN(argc, 1), &err);
+
+	if (status >= 0 && (fflush(stdout) == EOF || ferror(stdout)))
+		status = error_sys(&err, "cannot write to stdout");
+	if (status < 0)
+		say("%s", err.text);
+	return status < 0 ? STATUS_FAILED : status;
+}

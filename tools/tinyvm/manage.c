@@ -1,0 +1,135 @@
+/* The subcommands that change a sandbox's state, or wait for it to change. */
+#include <string.h>
+
+#include "tools/tinyvm/cli.h"
+
+typedef int action_fn(const struct invocation *call, tinyvm *vm, struct error *err);
+
+/* One failure does not keep the others from being tried. */
+static int for_each_name(const struct invocation *call, action_fn *action, struct error *err)
+{
+	int status = 0;
+
+	for (size_t i = 0; i < call->operand_count; i++) {
+		AUTO_VM tinyvm *vm = tinyvm_open(call->operands[i], err);
+
+		if (!vm || action(call, vm, err) < 0) {
+			say("%s", err->text);
+			status = STATUS_FAILED;
+		}
+	}
+	return status;
+}
+
+static int pause_one(const struct invocation *call, tinyvm *vm, struct error *err)
+{
+	(void)call;
+	return tinyvm_pause(vm, err);
+}
+
+static int resume_one(const struct invocation *call, tinyvm *vm, struct error *err)
+{
+	(void)call;
+	return tinyvm_resume(vm, err);
+}
+
+static int kill_one(const struct invocation *call, tinyvm *vm, struct error *err)
+{
+	(void)call;
+	return tinyvm_kill(vm, err);
+}
+
+/* Fails if the sandbox has ended in any way but the one that was asked for. */
+static int check_orderly(tinyvm *vm, struct error *err)
+{
+	AUTO_ANSWER tinyvm_record *outcome = tinyvm_outcome(vm, err);
+
+	if (!outcome)
+		return err->code == ENOENT ? 0 : -1;
+	if (record_number(outcome, "code"))
+		return error_set(err, EIO, "sandbox '%s': %s", tinyvm_name(vm),
+				 record_text(outcome, "message"));
+	return 0;
+}
+
+static int stop_one(const struct invocation *call, tinyvm *vm, struct error *err)
+{
+	if (tinyvm_wait(vm, TINYVM_ENDED, 0, err) > 0)
+		return 0;
+	if (tinyvm_stop(vm, (unsigned)MIN(tinyvm_config_number(call->config, "grace"), UINT32_MAX),
+			err) < 0)
+		return -1;
+	return check_orderly(vm, err);
+}
+
+static int start_one(const struct invocation *call, tinyvm *vm, struct error *err)
+{
+	if (tinyvm_config_set(call->config, "detach", "true", err) < 0)
+		return -1;
+	return tinyvm_start(vm, call->config, 0, err);
+}
+
+static int remove_one(const struct invocation *call, tinyvm *vm, struct error *err)
+{
+	if (args_has(call, "force") && tinyvm_kill(vm, err) < 0)
+		return -1;
+	/* One that keeps no disk went with the kill. */
+	return tinyvm_remove(vm, err) < 0 && err->code != ENOENT ? -1 : 0;
+}
+
+int run_pause(struct invocation *call, struct error *err)
+{
+	return for_each_name(call, pause_one, err);
+}
+
+int run_resume(struct invocation *call, struct error *err)
+{
+	return for_each_name(call, resume_one, err);
+}
+
+int run_kill(struct invocation *call, struct error *err)
+{
+	return for_each_name(call, kill_one, err);
+}
+
+int run_stop(struct invocation *call, struct error *err)
+{
+	return for_each_name(call, stop_one, err);
+}
+
+int run_start(struct invocation *call, struct error *err)
+{
+	return for_each_name(call, start_one, err);
+}
+
+int run_rm(struct invocation *call, struct error *err)
+{
+	return for_each_name(call, remove_one, err);
+}
+
+int run_wait(struct invocation *call, struct error *err)
+{
+	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
+
+	if (!vm)
+		return -1;
+	if (tinyvm_wait(vm, TINYVM_MAIN_ENDED, -1, err) < 0)
+		return check_orderly(vm, err);
+	AUTO_ANSWER tinyvm_record *outcome = tinyvm_outcome(vm, err);
+
+	return outcome ? (int)record_number(outcome, "main_status") : -1;
+}
+
+int run_prune(struct invocation *call, struct error *err)
+{
+	AUTO_ANSWER tinyvm_record *result = tinyvm_prune(err);
+	const char *removed;
+
+	(void)call;
+	for (size_t i = 0; result && (removed = tinyvm_record_get(result, "removed", i)); i++) {
+		fputs("removed ", stdout);
+		print_safely(removed);
+		putchar('\n');
+	}
+	return result ? 0 : -1;
+}

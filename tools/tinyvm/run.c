@@ -1,0 +1,187 @@
+/* run, exec and attach: the subcommands that end in a command's session. */
+#include <string.h>
+
+#include "tools/tinyvm/cli.h"
+#include "tools/tinyvm/terminal.h"
+
+static bool is_passed_on(const char *pair, bool has_terminal)
+{
+	if (!strncmp(pair, "TERM=", 5) || !strncmp(pair, "COLORTERM=", 10))
+		return has_terminal;
+	return !strncmp(pair, "LANG=", 5) || !strncmp(pair, "LC_", 3);
+}
+
+static int copy_window(tinyvm_config *config, struct error *err)
+{
+	struct winsize window;
+	char text[16];
+
+	if (tinyvm_config_get(config, "tty-size", 0) || !terminal_window(&window))
+		return 0;
+	snprintf(text, sizeof(text), "%ux%u", window.ws_row, window.ws_col);
+	return tinyvm_config_set(config, "tty-size", text, err);
+}
+
+static bool sets_variable(const tinyvm_record *record, const char *key, const char *pair)
+{
+	const char *own;
+
+	for (size_t i = 0; record && (own = tinyvm_record_get(record, key, i)); i++) {
+		if (!strncmp(own, pair, strcspn(pair, "=") + 1))
+			return true;
+	}
+	return false;
+}
+
+/* What a command takes from where it is typed. None of it is stored with the sandbox. */
+static int add_surroundings(tinyvm_config *config, struct error *err)
+{
+	bool interactive = !tinyvm_config_number(config, "detach") && isatty(STDIN_FILENO) &&
+			   isatty(STDOUT_FILENO);
+
+	if (interactive && !tinyvm_config_get(config, "tty", 0) &&
+	    tinyvm_config_set(config, "tty", "true", err) < 0)
+		return -1;
+	bool has_terminal = tinyvm_config_number(config, "tty");
+
+	for (char **pair = environ; *pair; pair++) {
+		if (strchr(*pair, '=') && is_passed_on(*pair, has_terminal) &&
+		    !sets_variable(&config->values, "env", *pair) &&
+		    tinyvm_config_set(config, "env", *pair, err) < 0)
+			return -1;
+	}
+	return has_terminal ? copy_window(config, err) : 0;
+}
+
+static void follow(struct invocation *call, tinyvm *vm, tinyvm_command *command,
+		   struct ending *ending)
+{
+	if (command)
+		stream_command(call, vm, command, ending);
+	tinyvm_command_close(command);
+	if (ending->reason && !strcmp(ending->reason, "detached") &&
+	    !tinyvm_config_number(call->config, "detach"))
+		error_set(&ending->text, 0, "detached; `tinyvm attach %s %u` comes back",
+			  tinyvm_name(vm), ending->session);
+}
+
+static void execute(struct invocation *call, tinyvm *vm, struct ending *ending)
+{
+	terminal_catch_signals();
+	if (add_surroundings(call->config, &ending->text) == 0)
+		follow(call, vm,
+		       tinyvm_exec(vm, (const char *const *)call->command, call->config,
+				   &ending->text),
+		       ending);
+}
+
+/* A sandbox that could not do what it was made for goes again, so that the same command can be
+ * retried. */
+static void finish_detached(tinyvm *vm, struct ending *ending)
+{
+	struct error ignored;
+
+	if (ending->status == 0)
+		puts(tinyvm_name(vm));
+	else if (tinyvm_kill(vm, &ignored) == 0)
+		tinyvm_remove(vm, &ignored);
+}
+
+static void finish_attached(tinyvm *vm, struct ending *ending)
+{
+	bool cut_short = !ending->reason || !strcmp(ending->reason, "interrupted") ||
+			 !strcmp(ending->reason, "timeout");
+	struct error err;
+
+	terminal_release_signals();
+	int stopped = cut_short ? tinyvm_stop(vm, 0, &err) + 1 : tinyvm_release(vm, &err);
+
+	if (stopped < 0 || (cut_short && !stopped))
+		say("%s", err.text);
+	else if (!stopped && strcmp(ending->reason, "detached") != 0)
+		say("sandbox '%s' has other commands running, and stops with the last of them",
+		    tinyvm_name(vm));
+}
+
+int run_run(struct invocation *call, struct error *err)
+{
+	tinyvm_config *config = call->config;
+	bool detach = tinyvm_config_number(config, "detach");
+	struct ending ending = {.status = -1};
+	AUTO_ANSWER tinyvm_record *initcalls = NULL;
+
+	if (call->operand_count && tinyvm_config_set(config, "image", call->operands[0], err) < 0)
+		return -1;
+	if (!tinyvm_config_get(config, "image", 0))
+		return error_set(err, EINVAL, "no image was given; usage: tinyvm run %s",
+				 call->subcommand->usage);
+	if (tinyvm_config_number(config, "initcalls") &&
+	    !tinyvm_config_get(config, "timeline", 0) &&
+	    tinyvm_config_set(config, "timeline", "-", err) < 0)
+		return -1;
+	if (detach && tinyvm_config_get(config, "timeline", 0))
+		return error_set(err, EINVAL,
+				 "--timeline runs to the VM's end, so it cannot go with --detach");
+	if (report_prepare(call, err) < 0)
+		return -1;
+	AUTO_VM tinyvm *vm = tinyvm_create(config, TINYVM_NO_WAIT, &ending.text);
+
+	if (!vm)
+		return report_ending(call, NULL, &ending, NULL);
+	if (detach && tinyvm_wait(vm, TINYVM_READY, -1, &ending.text) < 0)
+		return report_ending(call, vm, &ending, NULL);
+	if (detach && !call->command[0] && !tinyvm_config_number(config, "tty"))
+		ending = (struct ending){.reason = "detached"};
+	else
+		execute(call, vm, &ending);
+	if (ending.reason && tinyvm_config_number(config, "initcalls") &&
+	    !(initcalls = tinyvm_initcalls(vm, err)))
+		say("%s", err->text);
+	(detach ? finish_detached : finish_attached)(vm, &ending);
+	return report_ending(call, vm, &ending, initcalls);
+}
+
+int run_exec(struct invocation *call, struct error *err)
+{
+	struct ending ending = {.status = -1};
+
+	if (report_prepare(call, err) < 0)
+		return -1;
+	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], &ending.text);
+
+	if (vm)
+		execute(call, vm, &ending);
+	if (ending.status == 0 && tinyvm_config_number(call->config, "detach"))
+		printf("%u\n", ending.session);
+	return report_ending(call, vm, &ending, NULL);
+}
+
+int parse_session(const char *text, uint32_t *session, struct error *err)
+{
+	char *end = NULL;
+	unsigned long number = text ? strtoul(text, &end, 10) : 0;
+
+	*session = (uint32_t)number;
+	if (text && (*text < '1' || *text > '9' || *end || number > UINT32_MAX))
+		return error_set(err, EINVAL,
+				 "'%.80s' is not a session's number; `tinyvm logs` shows them",
+				 text);
+	return 0;
+}
+
+int run_attach(struct invocation *call, struct error *err)
+{
+	struct ending ending = {.status = -1};
+	uint32_t session;
+
+	if (parse_session(call->operands[1], &session, err) < 0 ||
+	    copy_window(call->config, err) < 0)
+		return -1;
+	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
+
+	if (!vm)
+		return -1;
+	terminal_catch_signals();
+	follow(call, vm, tinyvm_attach(vm, session, call->config, &ending.text), &ending);
+	return report_ending(call, vm, &ending, NULL);
+}

@@ -1,0 +1,138 @@
+/* --timeline: every phase of a run on one clock, with what it cost. */
+#include <string.h>
+
+#include "tools/tinyvm/cli.h"
+
+#define SLOWEST_INITCALLS 25
+
+static const char *const phases[] = {
+	"vm_created",
+	"kernel_loaded",
+	"first_instruction",
+	"boot_marker",
+	"init",
+	"root_mounted",
+	"agent_ready",
+	"command_started",
+	"status_returned",
+	"last_process_gone",
+};
+
+struct initcall {
+	const char *name;
+	uint64_t duration_us;
+};
+
+static const char *clock_name(void)
+{
+	const char *lab = getenv("TINYVM_LAB");
+
+	return !lab ? "real time" : strcmp(lab, "clock") ? "emulated wall time" : "lab clock";
+}
+
+static void print_label(const char *key, int width)
+{
+	fputs("  ", stderr);
+	for (; *key || width > 0; width--, key += !!*key)
+		fputc(!*key || *key == '_' ? ' ' : *key, stderr);
+}
+
+static void report_phases(const struct invocation *call, const tinyvm_record *outcome,
+			  tinyvm_record *json)
+{
+	uint64_t previous_ns = 0;
+	char key[64];
+
+	if (json)
+		record_add_number(json, "phases_ns.process_start", 0);
+	else
+		fprintf(stderr, "Timeline, in ms of %s:\n  %-20s %9.3f\n", clock_name(),
+			"process start", 0.0);
+	for (size_t i = 0; i < ARRAY_SIZE(phases); i++) {
+		snprintf(key, sizeof(key), "time.%s", phases[i]);
+		uint64_t at_ns = record_number(outcome, key);
+
+		if (at_ns < call->started_ns)
+			continue;
+		at_ns -= call->started_ns;
+		snprintf(key, sizeof(key), "phases_ns.%s", phases[i]);
+		if (json) {
+			record_add_number(json, key, at_ns);
+			continue;
+		}
+		print_label(phases[i], 20);
+		fprintf(stderr, " %9.3f %+9.3f\n", (double)at_ns / 1e6,
+			((double)at_ns - (double)previous_ns) / 1e6);
+		previous_ns = at_ns;
+	}
+}
+
+static void report_group(const tinyvm_record *outcome, const char *prefix, const char *title,
+			 tinyvm_record *json)
+{
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(outcome); record_next(&all, &entry);) {
+		if (strncmp(entry.key, prefix, strlen(prefix)) != 0)
+			continue;
+		if (json) {
+			record_add(json, entry.kind, entry.key, entry.value);
+			continue;
+		}
+		fputs(title, stderr);
+		title = "";
+		print_label(entry.key + strlen(prefix), 26);
+		fprintf(stderr, " %13s\n", entry.value);
+	}
+}
+
+static int slowest_first(const void *left, const void *right)
+{
+	const struct initcall *a = left, *b = right;
+
+	return (a->duration_us < b->duration_us) - (a->duration_us > b->duration_us);
+}
+
+static void report_initcalls(const tinyvm_record *initcalls, tinyvm_record *json)
+{
+	AUTO_BUF struct buf list = {0};
+	struct record_entry entry;
+	char key[128];
+
+	for (struct reader all = record_reader(initcalls); record_next(&all, &entry);) {
+		struct initcall call = {strchr(entry.key, '.') + 1,
+					strtoull(entry.value, NULL, 10)};
+
+		buf_put(&list, &call, sizeof(call));
+	}
+	struct initcall *calls = (struct initcall *)buf_data(&list);
+	size_t count = buf_size(&list) / sizeof(*calls);
+
+	if (!calls)
+		return;
+	qsort(calls, count, sizeof(*calls), slowest_first);
+	if (!json)
+		fprintf(stderr, "The slowest of %zu initcalls, in ms:\n", count);
+	for (size_t i = 0; i < count; i++) {
+		snprintf(key, sizeof(key), "initcalls_us.%s", calls[i].name);
+		if (json)
+			record_add_number(json, key, calls[i].duration_us);
+		else if (i < SLOWEST_INITCALLS)
+			fprintf(stderr, "  %-32s %7.3f\n", calls[i].name,
+				(double)calls[i].duration_us / 1e3);
+	}
+}
+
+void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
+		     const tinyvm_record *initcalls, tinyvm_record *json)
+{
+	if (json) {
+		record_add(json, RECORD_TEXT, "clock", clock_name());
+		record_add_number(json, "origin_ns", call->started_ns);
+	}
+	report_phases(call, outcome, json);
+	report_group(outcome, "counters.", "KVM's counters:\n", json);
+	report_group(outcome, "usage.", "The host's processes:\n", json);
+	if (initcalls)
+		report_initcalls(initcalls, json);
+}
