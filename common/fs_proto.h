@@ -1,0 +1,51 @@
+/*
+ * Shared directories: what the keeper, tinyvm-fs, the virtio-fs device and init agree on.
+ *
+ * The keeper makes a SOCK_STREAM socket pair, gives one end to the device, and starts
+ *
+ *	tinyvm-fs [--share PATH | --share-ro PATH | --hide PATTERN | --protect PATTERN |
+ *		   --unprotect PATTERN]...
+ *
+ * with each option and its value as two arguments. The other end, in blocking mode, is
+ * FS_SOCKET_FD. Share N, counted from 0 in the order of the arguments, is the directory open on
+ * FS_FIRST_SHARE_FD + N; O_PATH will do. PATH is its realpath(3). It is never opened: it names the
+ * share in messages, and lets a pattern such as .git/hooks match when .git itself is shared.
+ *
+ * Patterns apply to every share. The default protections come first and the last protect or
+ * unprotect pattern that matches wins, so pass --unprotect last.
+ *
+ * tinyvm-fs needs /proc and no environment. It exits with 0 when the socket closes. On a failure,
+ * a bad pattern included, it writes one line to stderr and exits with 1; the device then fails
+ * every request, the mount's too.
+ *
+ * init mounts FS_TAG once, as type FS_TYPE with FS_MOUNT_FLAGS and no data (the kernel implies
+ * default_permissions and allow_other). The root holds a directory for each share, named N in
+ * decimal. init binds each into place and may then detach the first mount. Remounting a read-only
+ * share's bind with MS_RDONLY is not what enforces it, but makes access(2) tell the truth.
+ */
+#pragma once
+
+#include "common/util.h"
+
+#define FS_PROGRAM "tinyvm-fs"
+#define FS_SOCKET_FD 3
+#define FS_FIRST_SHARE_FD 4
+#define FS_MAX_SHARES 64
+
+#define FS_TAG "tinyvm"
+#define FS_TYPE "virtiofs"
+#define FS_MOUNT_FLAGS (MS_NOSUID | MS_NODEV | MS_NOATIME)
+
+/* The most that one read or write moves, and the largest FUSE message either way. */
+#define FS_MAX_DATA_BYTES MIB
+#define FS_MAX_MESSAGE_BYTES (FS_MAX_DATA_BYTES + 4 * KIB)
+
+/*
+ * The device sends this before each FUSE request, so that framing never rests on what the guest
+ * wrote. Requests are answered in order, each by one FUSE reply that its own fuse_out_header
+ * measures. A request with no room for that header gets no reply.
+ */
+struct fs_frame {
+	uint32_t request_bytes;
+	uint32_t reply_room_bytes;
+};
