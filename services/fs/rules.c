@@ -1,0 +1,199 @@
+/* Compiles hide and protect patterns, and runs them over paths. */
+#include "services/fs/rules.h"
+
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "services/fs/fold.h"
+
+static const struct {
+	enum fs_rule_kind kind;
+	const char *pattern;
+} defaults[] = {
+	{FS_PROTECT, ".mcp.json"},
+	{FS_PROTECT, ".claude/settings*.json"},
+	{FS_PROTECT, ".vscode"},
+	/* Packages ship these by accident, and installing one must not fail. */
+	{FS_UNPROTECT, "node_modules/**/.mcp.json"},
+	{FS_UNPROTECT, "node_modules/**/.claude"},
+	{FS_UNPROTECT, "node_modules/**/.vscode"},
+	/* The entry itself, file or directory, but not all that a directory holds. */
+	{FS_PROTECT, ".git"},
+	{FS_UNPROTECT, ".git/*"},
+	{FS_PROTECT, ".git/hooks"},
+	{FS_PROTECT, ".git/config"},
+	{FS_PROTECT, ".git/config.worktree"},
+	{FS_PROTECT, ".git/commondir"},
+	{FS_PROTECT, ".git/worktrees/*/hooks"},
+	{FS_PROTECT, ".git/worktrees/*/config"},
+	{FS_PROTECT, ".git/worktrees/*/config.worktree"},
+	{FS_PROTECT, ".git/worktrees/*/commondir"},
+	/* A submodule's name may hold slashes, and a linked worktree has submodules of its own. */
+	{FS_PROTECT, ".git/modules/**/hooks"},
+	{FS_PROTECT, ".git/modules/**/config"},
+	{FS_PROTECT, ".git/modules/**/config.worktree"},
+	{FS_PROTECT, ".git/modules/**/commondir"},
+	{FS_PROTECT, ".git/worktrees/*/modules/**/hooks"},
+	{FS_PROTECT, ".git/worktrees/*/modules/**/config"},
+	{FS_PROTECT, ".git/worktrees/*/modules/**/config.worktree"},
+	{FS_PROTECT, ".git/worktrees/*/modules/**/commondir"},
+};
+
+static void set_add(struct fs_step_set *set, unsigned step)
+{
+	set->words[step / 64] |= UINT64_C(1) << step % 64;
+}
+
+static bool set_has(const struct fs_step_set *set, unsigned step)
+{
+	return set->words[step / 64] >> step % 64 & 1;
+}
+
+/* Adds a step, and those that follow when `**` stands for no name at all. */
+static void set_enter(const struct fs_rules *rules, struct fs_step_set *set, unsigned step)
+{
+	set_add(set, step);
+	while (rules->steps[step].type == FS_STEP_ANY_DEPTH)
+		set_add(set, ++step);
+}
+
+static int add_step(struct fs_rules *rules, enum fs_rule_kind kind, const char *name, size_t length,
+		    struct error *err)
+{
+	struct fs_step step = {.type = FS_STEP_LITERAL, .kind = kind};
+	char folded[NAME_MAX + 1];
+
+	if (length > NAME_MAX)
+		return error_set(err, EINVAL, "a name in it is longer than %d bytes", NAME_MAX);
+	if (rules->step_count + 2 > FS_MAX_STEPS)
+		return error_set(err, E2BIG, "too many patterns; join some with wildcards");
+	fs_fold_name(name, length, folded);
+	if (!strcmp(folded, ".") || !strcmp(folded, ".."))
+		return error_set(err, EINVAL,
+				 "write it without . and .., from the top of the share");
+	if (!strcmp(folded, "**"))
+		step.type = FS_STEP_ANY_DEPTH;
+	else if (strpbrk(folded, "*?[\\"))
+		step.type = FS_STEP_GLOB;
+	step.text = strdup(folded);
+	if (!step.text)
+		return error_sys(err, "cannot store it");
+	rules->steps[rules->step_count++] = step;
+	return 0;
+}
+
+int fs_rules_add(struct fs_rules *rules, enum fs_rule_kind kind, const char *pattern,
+		 struct error *err)
+{
+	const char *rest = strncmp(pattern, "./", 2) ? pattern : pattern + 1;
+	struct fs_step_set *starts = *rest == '/' ? &rules->anchored : &rules->floating;
+	unsigned first = rules->step_count;
+
+	while (*(rest += strspn(rest, "/"))) {
+		size_t length = strcspn(rest, "/");
+
+		if (add_step(rules, kind, rest, length, err) < 0)
+			return error_prefix(err, "pattern '%s'", pattern);
+		rest += length;
+	}
+	if (rules->step_count == first)
+		return error_set(err, EINVAL, "pattern '%s' names nothing; '*' means everything",
+				 pattern);
+
+	/* Verdicts reach down anyway, so a last `**` need only match one name. */
+	if (rules->steps[rules->step_count - 1].type == FS_STEP_ANY_DEPTH)
+		rules->steps[rules->step_count - 1].type = FS_STEP_GLOB;
+	rules->steps[rules->step_count++] = (struct fs_step){.type = FS_STEP_END, .kind = kind};
+	/* A leading `**` is what floating means. Left in, it would begin at every path. */
+	for (; rules->steps[first].type == FS_STEP_ANY_DEPTH; first++)
+		starts = &rules->floating;
+	set_add(starts, first);
+	rules->hides |= kind == FS_HIDE;
+	return 0;
+}
+
+int fs_rules_init(struct fs_rules *rules, struct error *err)
+{
+	memset(rules, 0, sizeof(*rules));
+	for (size_t i = 0; i < ARRAY_SIZE(defaults); i++)
+		if (fs_rules_add(rules, defaults[i].kind, defaults[i].pattern, err) < 0)
+			return -1;
+	return 0;
+}
+
+void fs_rules_destroy(struct fs_rules *rules)
+{
+	while (rules->step_count)
+		free(rules->steps[--rules->step_count].text);
+}
+
+static void try_step(const struct fs_rules *rules, struct fs_match *match, unsigned index,
+		     const char *name)
+{
+	const struct fs_step *step = &rules->steps[index];
+
+	if (step->type == FS_STEP_ANY_DEPTH) {
+		set_enter(rules, &match->pending, index);
+		return;
+	}
+	if (step->type == FS_STEP_GLOB ? fnmatch(step->text, name, 0) == FNM_NOMATCH
+				       : *step->text != *name || strcmp(step->text, name) != 0)
+		return;
+	if (step[1].type != FS_STEP_END) {
+		set_enter(rules, &match->pending, index + 1);
+	} else if (step->kind == FS_HIDE) {
+		match->hidden = true;
+	} else if (index + 1 > match->deciding_step) {
+		match->deciding_step = index + 1;
+		match->protected = step->kind == FS_PROTECT;
+	}
+}
+
+void fs_match_descend(const struct fs_rules *rules, struct fs_match *match, const char *path)
+{
+	char name[NAME_MAX + 1];
+
+	while (*path) {
+		const char *end = strchrnul(path, '/');
+		struct fs_step_set tried = match->pending;
+
+		fs_fold_name(path, MIN((size_t)(end - path), NAME_MAX), name);
+		match->pending = (struct fs_step_set){0};
+		for (unsigned word = 0; word * 64 < rules->step_count; word++) {
+			uint64_t bits = tried.words[word] | rules->floating.words[word];
+
+			for (; bits; bits &= bits - 1)
+				try_step(rules, match, word * 64 + (unsigned)__builtin_ctzll(bits),
+					 name);
+		}
+		path = end + (*end == '/');
+	}
+}
+
+struct fs_match fs_match_share(const struct fs_rules *rules, const char *host_path)
+{
+	struct fs_match above = {0};
+	struct fs_match top = {.pending = rules->anchored};
+
+	fs_match_descend(rules, &above, host_path);
+	for (unsigned step = 0; step < rules->step_count; step++)
+		if (set_has(&above.pending, step) && rules->steps[step].kind != FS_UNPROTECT)
+			set_add(&top.pending, step);
+	return top;
+}
+
+/* Whether a protect pattern is part-way through, and not overruled by a later unprotect. */
+static bool leads_to_protected(const struct fs_rules *rules, const struct fs_match *match)
+{
+	for (unsigned step = match->deciding_step; step < rules->step_count; step++)
+		if (set_has(&match->pending, step) && rules->steps[step].kind == FS_PROTECT)
+			return true;
+	return false;
+}
+
+bool fs_match_allows(const struct fs_rules *rules, const struct fs_match *match, unsigned type)
+{
+	return !match->hidden && !match->protected &&
+	       !(S_ISLNK(type) && leads_to_protected(rules, match));
+}
