@@ -1,0 +1,60 @@
+/* The file server: FUSE requests in, replies out, both in plain buffers. One thread uses it. */
+#pragma once
+
+#include "common/fs_proto.h"
+#include "services/fs/nodes.h"
+#include "services/fs/rules.h"
+
+#define FS_MAX_HANDLES 16384
+/* Of a path beneath its share. More than PATH_MAX, since the guest counts from any directory. */
+#define FS_MAX_PATH_BYTES (4 * PATH_MAX)
+/* A rename looks at all that it moves. Past these it gives EXDEV, and `mv` copies instead. */
+#define FS_MAX_MOVE_DEPTH 48
+#define FS_MAX_MOVE_ENTRIES 1000000
+/* Descriptors that are kept back from handles, for the shares and for the request in hand. */
+#define FS_RESERVED_FDS (FS_MAX_SHARES + FS_MAX_MOVE_DEPTH + 16)
+
+struct fs_share {
+	int fd;
+	dev_t device;
+	bool read_only;
+	struct fs_match match;
+	struct fs_node
+		top; /* its id depends only on the share's number, so it outlasts a restore */
+};
+
+/* Which guest users have been asking, kept by cache.c. */
+struct fs_callers {
+	uint32_t last_uid, streak;
+	uint32_t caching_uid;
+	uint64_t caching_seen_ns;
+};
+
+struct fs_server {
+	struct fs_rules rules;
+	struct fs_share shares[FS_MAX_SHARES];
+	size_t share_count;
+	struct fs_node root;
+	struct fs_nodes nodes;
+	struct fs_ids handles;
+	struct fs_callers callers;
+	int own_fds; /* /proc/self/fd */
+	/* The reply just made should not reach the guest before this now_ns(), or 0. */
+	uint64_t hold_until_ns;
+	char paths[2][FS_MAX_PATH_BYTES];
+};
+
+/* Modes are used as the guest gives them, so the process should have a umask of 0. */
+struct fs_server *fs_server_new(struct error *err);
+void fs_server_free(struct fs_server *server);
+
+/* Add rules first. The descriptor stays the caller's, and must outlive the server. */
+int fs_server_add_share(struct fs_server *server, int fd, const char *host_path, bool read_only,
+			struct error *err);
+
+/*
+ * Carries out one request, which may be any bytes, and returns the size of the reply. That is 0
+ * only if there is no room for a fuse_out_header. Neither buffer need be aligned.
+ */
+size_t fs_server_handle(struct fs_server *server, const void *request_data, size_t request_bytes,
+			void *reply, size_t reply_room_bytes);
