@@ -1,0 +1,86 @@
+/* Cuts the socket's stream into requests. Those that arrive together are answered in one write. */
+#include "services/fs/serve.h"
+
+#include <string.h>
+
+#include "common/io.h"
+
+#define BATCH_BYTES (64 * KIB)
+
+struct stream {
+	int fd;
+	struct buf in, out;
+};
+
+static int flush(struct stream *stream)
+{
+	size_t size = buf_size(&stream->out);
+
+	if (size && io_send_all(stream->fd, buf_data(&stream->out), size) < 0)
+		return -1;
+	buf_consume(&stream->out, size);
+	return 0;
+}
+
+static int fill(struct stream *stream, size_t wanted_bytes)
+{
+	while (buf_size(&stream->in) < wanted_bytes) {
+		ssize_t size;
+
+		if (flush(stream) < 0)
+			return -1;
+		size = buf_read(&stream->in, stream->fd,
+				MAX(wanted_bytes - buf_size(&stream->in), BATCH_BYTES));
+		if (size == 0)
+			errno = EPIPE;
+		if (size <= 0 && errno != EINTR)
+			return -1;
+	}
+	return 0;
+}
+
+static void sleep_until(uint64_t deadline_ns)
+{
+	struct timespec time = {(time_t)(deadline_ns / NS_PER_S), (long)(deadline_ns % NS_PER_S)};
+
+	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
+}
+
+static int serve_one(struct fs_server *server, struct stream *stream)
+{
+	struct fs_frame frame;
+	uint8_t *reply;
+
+	if (fill(stream, sizeof(frame)) < 0)
+		return -1;
+	memcpy(&frame, buf_data(&stream->in), sizeof(frame));
+	if (MAX(frame.request_bytes, frame.reply_room_bytes) > FS_MAX_MESSAGE_BYTES) {
+		errno = EMSGSIZE;
+		return -1;
+	}
+	if (fill(stream, sizeof(frame) + frame.request_bytes) < 0)
+		return -1;
+	reply = buf_reserve(&stream->out, MAX(frame.reply_room_bytes, 1));
+	if (!reply)
+		return -1;
+	stream->out.end += fs_server_handle(server, buf_data(&stream->in) + sizeof(frame),
+					    frame.request_bytes, reply, frame.reply_room_bytes);
+	buf_consume(&stream->in, sizeof(frame) + frame.request_bytes);
+	if (server->hold_until_ns)
+		sleep_until(server->hold_until_ns);
+	return buf_size(&stream->out) >= BATCH_BYTES ? flush(stream) : 0;
+}
+
+int fs_serve(struct fs_server *server, int socket_fd, struct error *err)
+{
+	struct stream stream = {.fd = socket_fd};
+	int result;
+
+	while (serve_one(server, &stream) == 0)
+		continue;
+	result = errno == EPIPE || errno == ECONNRESET ? 0
+						       : error_sys(err, "cannot serve the guest");
+	buf_free(&stream.in);
+	buf_free(&stream.out);
+	return result;
+}
