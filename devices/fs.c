@@ -1,0 +1,262 @@
+/* virtio-fs. It knows the size of each message and nothing of its meaning. */
+#include "devices/fs.h"
+
+#include <linux/fuse.h>
+#include <linux/virtio_fs.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "common/fs_proto.h"
+#include "common/io.h"
+
+enum {
+	HIGH_PRIORITY,
+	REQUESTS
+};
+
+/* No request is taken while this much waits to be sent. */
+#define MAX_BACKLOG_BYTES (256 * KIB)
+/* Messages that get no reply wait for company, up to this much: `rm` sends one for each file. */
+#define LAZY_BYTES (4 * KIB)
+#define RECEIVE_BYTES (256 * KIB)
+#define QUIESCE_TIMEOUT_NS (10 * NS_PER_S)
+
+struct pending {
+	struct virtq *queue; /* NULL once the guest has been told that the request failed */
+	uint16_t head;
+	uint64_t unique;
+	struct span reply;
+	struct iovec parts[VIRTQ_MAX_PARTS];
+};
+
+struct fs_device {
+	struct virtio virtio;
+	struct virtio_fs_config config;
+	int fd;
+	bool broken, send_blocked;
+	bool throttled; /* a queue may hold requests that there was no room for */
+	struct buf out, in;
+	unsigned oldest, pending_count;
+	struct pending pending[FS_DEVICE_MAX_PENDING];
+};
+
+static struct pending *pending_at(struct fs_device *fs, unsigned age)
+{
+	return &fs->pending[(fs->oldest + age) % FS_DEVICE_MAX_PENDING];
+}
+
+static void answer(struct pending *pending, const void *reply, size_t size_bytes)
+{
+	if (pending->queue)
+		virtq_push(pending->queue, pending->head,
+			   span_write(&pending->reply, reply, size_bytes));
+	pending->queue = NULL;
+}
+
+static void answer_with_error(struct pending *pending)
+{
+	struct fuse_out_header header = {sizeof(header), -EIO, pending->unique};
+
+	answer(pending, &header, sizeof(header));
+}
+
+static void fail_pending(struct fs_device *fs)
+{
+	for (unsigned age = 0; age < fs->pending_count; age++)
+		answer_with_error(pending_at(fs, age));
+}
+
+static void lose_server(struct fs_device *fs)
+{
+	device_warn(&fs->virtio.device,
+		    FS_PROGRAM " has stopped; shared directories fail until the sandbox restarts");
+	loop_unwatch(fs->virtio.device.host->loop, fs->fd);
+	fail_pending(fs);
+	fs->pending_count = 0;
+	fs->broken = true;
+	buf_free(&fs->out);
+	buf_free(&fs->in);
+}
+
+static void on_ready(void *context, uint32_t events);
+
+static int watch(struct fs_device *fs)
+{
+	return loop_watch(fs->virtio.device.host->loop, fs->fd,
+			  EPOLLIN | (fs->send_blocked ? EPOLLOUT : 0), on_ready, fs);
+}
+
+static void transmit(struct fs_device *fs)
+{
+	bool was_blocked = fs->send_blocked;
+	int result;
+
+	if (fs->broken || (!was_blocked && !fs->pending_count && buf_size(&fs->out) < LAZY_BYTES))
+		return;
+	result = buf_send(&fs->out, fs->fd);
+	fs->send_blocked = buf_size(&fs->out) > 0;
+	if (result < 0 || (fs->send_blocked != was_blocked && watch(fs) < 0))
+		lose_server(fs);
+}
+
+/* Passes on the whole replies that have arrived. False if the server has broken the protocol. */
+static bool deliver(struct fs_device *fs)
+{
+	struct fuse_out_header header;
+
+	while (buf_size(&fs->in) >= sizeof(header)) {
+		memcpy(&header, buf_data(&fs->in), sizeof(header));
+		if (!fs->pending_count || header.len < sizeof(header) ||
+		    header.len > FS_MAX_MESSAGE_BYTES)
+			return false;
+		if (buf_size(&fs->in) < header.len)
+			break;
+		answer(pending_at(fs, 0), buf_data(&fs->in), header.len);
+		buf_consume(&fs->in, header.len);
+		/* Starting over keeps the later slots' memory untouched. */
+		fs->oldest = --fs->pending_count ? (fs->oldest + 1) % FS_DEVICE_MAX_PENDING : 0;
+	}
+	return true;
+}
+
+static void receive(struct fs_device *fs)
+{
+	uint8_t *room = buf_reserve(&fs->in, RECEIVE_BYTES);
+	ssize_t size = room ? recv(fs->fd, room, RECEIVE_BYTES, MSG_DONTWAIT) : 0;
+
+	if (size < 0 && (errno == EAGAIN || errno == EINTR))
+		return;
+	fs->in.end += (size_t)MAX(size, 0);
+	if (size <= 0 || !deliver(fs))
+		lose_server(fs);
+}
+
+static void submit(struct fs_device *fs, struct virtq *queue, struct virtq_chain *chain)
+{
+	struct pending *pending = pending_at(fs, fs->pending_count);
+	struct fuse_in_header header = {0};
+	struct fs_frame frame = {
+		.request_bytes = (uint32_t)chain->from_guest.size_bytes,
+		.reply_room_bytes = (uint32_t)MIN(chain->to_guest.size_bytes, FS_MAX_MESSAGE_BYTES),
+	};
+	size_t size = sizeof(frame) + frame.request_bytes;
+	bool valid = span_read(&chain->from_guest, &header, sizeof(header)) == sizeof(header) &&
+		     frame.request_bytes <= FS_MAX_MESSAGE_BYTES;
+	uint8_t *room = valid && !fs->broken ? buf_reserve(&fs->out, size) : NULL;
+
+	pending->queue = queue;
+	pending->head = chain->head;
+	pending->unique = header.unique;
+	pending->reply = chain->to_guest;
+	pending->reply.parts = memcpy(pending->parts, chain->to_guest.parts,
+				      chain->to_guest.count * sizeof(struct iovec));
+	if (!room) {
+		answer_with_error(pending);
+		return;
+	}
+	room = mempcpy(mempcpy(room, &frame, sizeof(frame)), &header, sizeof(header));
+	span_read(&chain->from_guest, room, chain->from_guest.size_bytes);
+	fs->out.end += size;
+	if (frame.reply_room_bytes >= sizeof(struct fuse_out_header))
+		fs->pending_count++;
+	else
+		virtq_push(queue, chain->head, 0);
+}
+
+static bool has_room(const struct fs_device *fs)
+{
+	return fs->pending_count < FS_DEVICE_MAX_PENDING && buf_size(&fs->out) < MAX_BACKLOG_BYTES;
+}
+
+/* Ends a turn: sends what has been taken, and shows the guest what is finished. */
+static void settle(struct fs_device *fs)
+{
+	bool reopened;
+
+	transmit(fs);
+	reopened = fs->throttled && has_room(fs);
+	fs->throttled &= !reopened;
+	for (unsigned i = HIGH_PRIORITY; i <= REQUESTS; i++) {
+		virtq_publish(&fs->virtio.queues[i]);
+		if (reopened)
+			virtq_kick(&fs->virtio.queues[i]);
+	}
+}
+
+static void fs_notify(struct virtio *virtio, uint32_t queue_index)
+{
+	struct fs_device *fs = (struct fs_device *)virtio;
+	struct virtq *queue = &virtio->queues[queue_index];
+	struct virtq_chain *chain;
+
+	while (has_room(fs) && (chain = virtq_pop(queue)))
+		submit(fs, queue, chain);
+	fs->throttled |= !has_room(fs);
+	settle(fs);
+}
+
+static void on_ready(void *context, uint32_t events)
+{
+	struct fs_device *fs = context;
+
+	if (events != EPOLLOUT && !fs->broken)
+		receive(fs);
+	settle(fs);
+}
+
+/* Replies come in order, so if any request still has a guest waiting, the newest does. */
+static bool guest_waits(struct fs_device *fs)
+{
+	return fs->pending_count && pending_at(fs, fs->pending_count - 1)->queue;
+}
+
+/* A server stuck on the host's file system must not keep the VM from stopping. */
+static void fs_quiesce(struct virtio *virtio)
+{
+	struct fs_device *fs = (struct fs_device *)virtio;
+	uint64_t deadline_ns = now_ns() + QUIESCE_TIMEOUT_NS;
+
+	while (guest_waits(fs) &&
+	       io_wait(fs->fd, fs->send_blocked ? POLLIN | POLLOUT : POLLIN, deadline_ns) == 0)
+		on_ready(fs, EPOLLIN);
+	fail_pending(fs);
+	settle(fs);
+}
+
+static void fs_destroy(struct virtio *virtio)
+{
+	struct fs_device *fs = (struct fs_device *)virtio;
+
+	loop_unwatch(virtio->device.host->loop, fs->fd);
+	buf_free(&fs->out);
+	buf_free(&fs->in);
+}
+
+static const struct virtio_ops fs_ops = {
+	.name = "file system",
+	.id = VIRTIO_ID_FS,
+	.queue_count = 2,
+	.queue_size = VIRTQ_MAX_SIZE,
+	.notify = fs_notify,
+	.quiesce = fs_quiesce,
+	.destroy = fs_destroy,
+};
+
+struct virtio *fs_device_create(const struct device_host *host, int socket_fd, struct error *err)
+{
+	struct fs_device *fs = virtio_create(sizeof(*fs), &fs_ops, host, err);
+
+	if (!fs)
+		return NULL;
+	fs->fd = socket_fd;
+	fs->config = (struct virtio_fs_config){.tag = FS_TAG, .num_request_queues = 1};
+	fs->virtio.config = &fs->config;
+	fs->virtio.config_bytes = sizeof(fs->config);
+	if (watch(fs) < 0) {
+		error_format_errno(err, "cannot watch " FS_PROGRAM);
+		fs->virtio.device.ops->destroy(&fs->virtio.device);
+		return NULL;
+	}
+	return &fs->virtio;
+}
