@@ -8,7 +8,7 @@
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
 
-#include "services/net/policy.h"
+#include "common/address_policy.h"
 
 /* The addresses of common/guest_net.h, as numbers. */
 #define NET_GUEST IPV4(10, 0, 2, 15)

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "common/host_networks.h"
 #include "services/net/dns_forward.h"
 #include "services/net/dns_tcp.h"
-#include "services/net/host_networks.h"
 #include "services/net/nat.h"
 #include "services/net/reply.h"
 #include "services/net/syscalls.h"
