@@ -11,8 +11,16 @@ struct ip_range {
 	uint32_t prefix_bits; /* 0 to 32 */
 };
 
+/* The addresses about which tinyvm-broker decides instead. */
+enum policy_brokered {
+	POLICY_BROKER_NONE,
+	POLICY_BROKER_STAND_INS,
+	POLICY_BROKER_ALL
+};
+
 /* A zeroed policy allows nothing. */
 struct policy {
+	enum policy_brokered brokered;
 	bool knows_host; /* host_ranges is complete */
 	size_t host_range_count;
 	struct ip_range host_ranges[POLICY_MAX_HOST_RANGES];

@@ -15,8 +15,13 @@
 #define EDNS_MIN_UDP_BYTES 512
 #define EDNS_MAX_UDP_BYTES 4096
 #define LABEL_MAX_BYTES 63
+#define CLASS_INTERNET 1
+#define ANSWER_COUNT_OFFSET 6
+#define POINTER_TO_QUESTION (0xc000 | DNS_HEADER_BYTES)
+#define ADDRESS_TTL_S 60
 
 enum {
+	TYPE_A = 1,
 	TYPE_OPT = 41,
 	TYPE_IXFR = 251,
 	TYPE_AXFR = 252
@@ -134,6 +139,44 @@ size_t dns_write_error(const struct dns_query *query, enum dns_code code,
 		(query->flags & ~FLAG_AUTHENTIC_DATA) | FLAG_RESPONSE | FLAG_RECURSION_AVAILABLE;
 
 	return write_message(query, query->id, (uint16_t)(flags | code), out);
+}
+
+size_t dns_write_address(const struct dns_query *query, uint32_t address,
+			 uint8_t out[DNS_SHORT_MESSAGE_BYTES + DNS_ADDRESS_RECORD_BYTES])
+{
+	const uint16_t record[] = {POINTER_TO_QUESTION,
+				   TYPE_A,
+				   CLASS_INTERNET,
+				   0,
+				   ADDRESS_TTL_S,
+				   sizeof(address),
+				   (uint16_t)(address >> 16),
+				   (uint16_t)address};
+	const uint8_t *kind = query->question + query->question_bytes - 4;
+	size_t size_bytes = dns_write_error(query, DNS_NOERROR, out);
+	size_t offset = DNS_HEADER_BYTES + query->question_bytes;
+
+	if (dns_get_u16(kind) != TYPE_A || dns_get_u16(kind + 2) != CLASS_INTERNET)
+		return size_bytes;
+	/* The answer goes between the question and the OPT record. */
+	memmove(out + offset + sizeof(record), out + offset, size_bytes - offset);
+	for (size_t i = 0; i < ARRAY_SIZE(record); i++)
+		dns_put_u16(out + offset + 2 * i, record[i]);
+	dns_put_u16(out + ANSWER_COUNT_OFFSET, 1);
+	return size_bytes + sizeof(record);
+}
+
+void dns_format_name(const struct dns_query *query, char text[DNS_NAME_TEXT_BYTES])
+{
+	char *end = text;
+
+	for (const uint8_t *label = query->question; *label; label += *label + 1) {
+		if (end != text)
+			*end++ = '.';
+		for (size_t i = 1; i <= *label; i++)
+			*end++ = (char)(label[i] && label[i] != '.' ? label[i] : '?');
+	}
+	*end = '\0';
 }
 
 static bool is_same_question(const struct dns_query *query, const uint8_t *question)

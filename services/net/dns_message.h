@@ -8,6 +8,9 @@
 #define DNS_QUESTION_MAX_BYTES (DNS_NAME_MAX_BYTES + 4)
 /* The most that dns_write_query and dns_write_error make: a header, a question and an OPT. */
 #define DNS_SHORT_MESSAGE_BYTES (DNS_HEADER_BYTES + DNS_QUESTION_MAX_BYTES + 11)
+#define DNS_ADDRESS_RECORD_BYTES 16
+/* A name with dots, and its NUL. */
+#define DNS_NAME_TEXT_BYTES (DNS_NAME_MAX_BYTES - 1)
 
 enum dns_code {
 	DNS_IGNORE = -1, /* not a message to act on */
@@ -36,6 +39,12 @@ size_t dns_write_query(const struct dns_query *query, uint16_t id,
 		       uint8_t out[DNS_SHORT_MESSAGE_BYTES]);
 size_t dns_write_error(const struct dns_query *query, enum dns_code code,
 		       uint8_t out[DNS_SHORT_MESSAGE_BYTES]);
+/* Says that the name has this IPv4 address, in host byte order, and no other record. */
+size_t dns_write_address(const struct dns_query *query, uint32_t address,
+			 uint8_t out[DNS_SHORT_MESSAGE_BYTES + DNS_ADDRESS_RECORD_BYTES]);
+
+/* Writes the question's name with dots. A dot or NUL inside a label becomes '?'. */
+void dns_format_name(const struct dns_query *query, char text[DNS_NAME_TEXT_BYTES]);
 
 /* The code of an answer to the query as it was sent with `id`. DNS_IGNORE for anything else. */
 enum dns_code dns_check_answer(const struct dns_query *query, uint16_t id, const uint8_t *message,

@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "common/broker_proto.h"
 #include "common/guest_net.h"
 
 static enum verdict filter_arp(const uint8_t *bytes, size_t size_bytes, struct ether_arp *arp)
@@ -61,6 +62,15 @@ static bool parse_transport(struct packet *packet)
 	return true;
 }
 
+static bool is_brokered(const struct policy *policy, uint32_t address)
+{
+	/* libslirp gives the addresses of the virtual subnet meanings of its own. */
+	if (policy->brokered == POLICY_BROKER_ALL)
+		return (address ^ NET_GUEST) >> (32 - GUEST_NET_PREFIX_BITS);
+	return policy->brokered == POLICY_BROKER_STAND_INS &&
+	       (address & BROKER_STAND_IN_MASK) == BROKER_STAND_IN_NETWORK;
+}
+
 static enum verdict filter_ip(const struct policy *policy, struct packet *packet)
 {
 	uint32_t destination = ntohl(packet->ip.daddr);
@@ -83,6 +93,8 @@ static enum verdict filter_ip(const struct policy *policy, struct packet *packet
 	if (destination == NET_DNS && protocol != IPPROTO_ICMP &&
 	    ntohs(packet->udp.dest) == DNS_PORT)
 		return VERDICT_DNS;
+	if (is_brokered(policy, destination))
+		return protocol == IPPROTO_ICMP ? VERDICT_REFUSE : VERDICT_BROKER;
 	return policy_allows(policy, destination) ? VERDICT_FORWARD : VERDICT_REFUSE;
 }
 

@@ -21,6 +21,7 @@ enum verdict {
 	VERDICT_ARP,	 /* asks for an address other than the guest's own */
 	VERDICT_REFUSE,	 /* denied, and the sender is told so */
 	VERDICT_DNS,	 /* for our name server, by UDP or TCP */
+	VERDICT_BROKER,	 /* TCP or UDP that the broker decides about */
 	VERDICT_FORWARD, /* for libslirp */
 };
 

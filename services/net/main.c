@@ -1,11 +1,14 @@
 /* tinyvm-net: sets up, confines itself, and routes the guest's frames until their socket closes. */
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "common/host_networks.h"
+#include "services/net/allow_list_filter.h"
 #include "services/net/dns_forward.h"
 #include "services/net/dns_tcp.h"
+#include "services/net/handover.h"
 #include "services/net/nat.h"
 #include "services/net/reply.h"
 #include "services/net/syscalls.h"
@@ -30,6 +33,7 @@ struct net {
 	struct dns_forward dns_forward;
 	struct dns_tcp dns_tcp;
 	struct nat nat;
+	struct handover handover;
 	struct pollfd polls[POLL_NAT + NAT_MAX_SOCKETS];
 };
 
@@ -50,7 +54,11 @@ static void route_frame(struct net *net, const uint8_t *frame, size_t size_bytes
 		if (packet.ip.protocol == IPPROTO_TCP)
 			dns_tcp_input(&net->dns_tcp, &packet);
 		else
-			dns_serve_udp(&net->dns_forward.backend, &net->link, &packet);
+			dns_serve_udp(net->dns_tcp.backend, &net->link, &packet);
+		break;
+	case VERDICT_BROKER:
+		if (!handover_input(&net->handover, &packet))
+			reply_refusal(&net->link, &packet);
 		break;
 	case VERDICT_FORWARD:
 		if (!nat_input(&net->nat, &packet))
@@ -100,14 +108,17 @@ static int run_round(struct net *net, struct error *err)
 		return errno == EINTR ? 0 : error_sys(err, "cannot wait for packets");
 	if (polls[POLL_LINK].revents & POLLOUT)
 		link_flush(&net->link);
+	/* Before the loop, where an answer of the broker's can make libslirp drop a socket. */
+	if (!congested)
+		nat_dispatch(&net->nat);
 	/* Before the frames, so that they meet the policy for the host's latest addresses. */
 	if (polls[POLL_LOOP].revents || !timer_wait_ms(&net->loop))
 		loop_run_once(&net->loop, 0);
-	if (!congested)
-		nat_dispatch(&net->nat);
 	if (polls[POLL_LINK].revents & POLLIN)
 		route_frames(net);
 	net->link.closed |= polls[POLL_LINK].revents & (POLLHUP | POLLERR);
+	if (net->handover.closed && !net->link.closed)
+		return error_set(err, EPIPE, "the broker has stopped");
 	return 0;
 }
 
@@ -121,18 +132,51 @@ static size_t socket_limit(void)
 		   (rlim_t)NAT_MAX_SOCKETS);
 }
 
+/* All that reaches the host's network. An allow-list has none of it, and so denies by itself. */
+static int start_public(struct net *net, struct error *err)
+{
+	if (resolv_reader_start(&net->resolv_reader, err) < 0 ||
+	    host_networks_start(&net->host, &net->loop, &net->policy, err) < 0)
+		return -1;
+	dns_forward_init(&net->dns_forward, &net->loop, &net->resolv_reader);
+	net->dns_tcp.backend = &net->dns_forward.backend;
+	return 0;
+}
+
+static int start_handover(struct net *net, struct error *err)
+{
+	net->handover.fd = BROKER_NET_FD;
+	net->handover.loop = &net->loop;
+	net->handover.nat = &net->nat;
+	net->handover.others = net->dns_tcp.backend;
+	net->dns_tcp.backend = &net->handover.backend;
+	return handover_start(&net->handover, err);
+}
+
+static int read_mode(struct policy *policy, int argc, char **argv, struct error *err)
+{
+	if (argc == 2 && strcmp(argv[1], "--allow-list") == 0)
+		policy->brokered = POLICY_BROKER_ALL;
+	else if (argc == 2 && strcmp(argv[1], "--secrets") == 0)
+		policy->brokered = POLICY_BROKER_STAND_INS;
+	else if (argc != 1)
+		return error_set(err, EINVAL, "it takes --allow-list, --secrets or nothing");
+	return 0;
+}
+
 static int start(struct net *net, struct error *err)
 {
+	const bool is_public = net->policy.brokered != POLICY_BROKER_ALL;
 	const struct confine_limit limits[] = {
 		{RLIMIT_NOFILE, NAT_MAX_SOCKETS + OTHER_FDS},
 		{RLIMIT_DATA, MEMORY_MAX_BYTES},
 	};
 	const struct confinement confinement = {
 		.name = "tinyvm-net",
-		.filter = &syscall_filter,
+		.filter = is_public ? &syscall_filter : allow_list_filter,
 		.limits = limits,
 		.limit_count = ARRAY_SIZE(limits),
-		.may_connect_tcp = true,
+		.may_connect_tcp = is_public,
 	};
 	int room_bytes = (int)MIB;
 
@@ -141,24 +185,22 @@ static int start(struct net *net, struct error *err)
 		return error_set(err, errno,
 				 "descriptor %d is not a socket; tinyvm starts this program",
 				 net->link.fd);
-	closefrom(GUEST_NET_FRAME_FD + 1);
+	closefrom((net->policy.brokered ? BROKER_NET_FD : GUEST_NET_FRAME_FD) + 1);
 	/* libslirp sends without MSG_NOSIGNAL. */
 	signal(SIGPIPE, SIG_IGN);
-	if (resolv_reader_start(&net->resolv_reader, err) < 0 || loop_init(&net->loop, err) < 0 ||
-	    host_networks_start(&net->host, &net->loop, &net->policy, err) < 0 ||
+	net->dns_tcp = (struct dns_tcp){.loop = &net->loop, .link = &net->link};
+	if (loop_init(&net->loop, err) < 0 || (is_public && start_public(net, err) < 0) ||
+	    (net->policy.brokered && start_handover(net, err) < 0) ||
 	    nat_init(&net->nat, &net->link, &net->policy, socket_limit(), err) < 0)
 		return -1;
-	dns_forward_init(&net->dns_forward, &net->loop, &net->resolv_reader);
-	net->dns_tcp = (struct dns_tcp){
-		.loop = &net->loop, .link = &net->link, .backend = &net->dns_forward.backend};
 	return confine(&confinement, err);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	static struct net net;
 	struct error err;
-	int result = start(&net, &err);
+	int result = read_mode(&net.policy, argc, argv, &err) < 0 ? -1 : start(&net, &err);
 
 	while (result == 0 && !net.link.closed)
 		result = run_round(&net, &err);
@@ -166,6 +208,7 @@ int main(void)
 		fprintf(stderr, "tinyvm-net: %s\n", err.text);
 		return 1;
 	}
-	resolv_reader_stop(&net.resolv_reader);
+	if (net.policy.brokered != POLICY_BROKER_ALL)
+		resolv_reader_stop(&net.resolv_reader);
 	return 0;
 }

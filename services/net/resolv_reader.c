@@ -53,8 +53,9 @@ int resolv_reader_start(struct resolv_reader *reader, struct error *err)
 	if (reader->pid < 0)
 		return error_sys(err, "cannot start the reader of resolv.conf");
 	if (!reader->pid) {
-		close(ours);
-		close(GUEST_NET_FRAME_FD);
+		/* It was made last, so this closes the guest's socket, the broker's, and `ours`. */
+		for (int fd = GUEST_NET_FRAME_FD; fd < theirs; fd++)
+			close(fd);
 		_exit(child_main(theirs));
 	}
 	reader->fd = take_fd(&ours);
