@@ -1,0 +1,118 @@
+#!/usr/bin/env python3
+"""An HTTP or HTTPS server for any number of virtual hosts: egress_web.py ADDRESS PORT [PEM]
+
+  /events?count=N&gap=S   an event stream; each event holds the time at which it was sent
+  /socket                 a WebSocket that echoes short frames
+  /reflect                the request's headers, in a header and in a body of small chunks
+  /bytes?count=N          that many bytes
+  /private/...            401 until the request has an Authorization header
+  anything else           "hello from HOST"
+"""
+
+import base64
+import hashlib
+import ssl
+import sys
+import time
+from http.server import BaseHTTPRequestHandler
+from urllib.parse import parse_qsl, urlsplit
+
+from egress_base import TcpMock
+
+WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def read_body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self.rfile.read(int(self.headers["Content-Length"] or 0))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size))
+            self.rfile.readline()
+        self.rfile.readline()
+        return b"".join(chunks)
+
+    def begin(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        if self.close_connection:
+            self.send_header("Connection", "close")
+        self.end_headers()
+
+    def whole(self, body, status=200, headers=None):
+        self.begin(status, {"Content-Length": len(body), **(headers or {})})
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def events(self, count, gap):
+        self.begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        for index in range(count):
+            time.sleep(gap if index else 0)
+            self.chunk(b"data: %f\n\n" % time.time())
+        self.chunk(b"")
+
+    def reflect(self):
+        self.begin(200, {"X-Seen": " ".join(self.headers.values()), "Transfer-Encoding": "chunked"})
+        text = self.headers.as_bytes()
+        self.wfile.write(b"".join(b"1\r\n%c\r\n" % byte for byte in text))
+        self.chunk(b"")
+
+    def websocket(self):
+        digest = hashlib.sha1((self.headers["Sec-WebSocket-Key"] + WEBSOCKET_GUID).encode())
+        self.begin(101, {"Connection": "Upgrade", "Upgrade": "websocket",
+                         "Sec-WebSocket-Accept": base64.b64encode(digest.digest()).decode()})
+        self.close_connection = True
+        while head := self.rfile.read(6):
+            masked = self.rfile.read(head[1] & 0x7F)
+            plain = bytes(byte ^ head[2 + i % 4] for i, byte in enumerate(masked))
+            self.wfile.write(bytes([head[0], len(plain)]) + plain)
+
+    def serve(self):
+        url = urlsplit(self.path)
+        query = dict(parse_qsl(url.query))
+        self.server.record(event="request", method=self.command, path=self.path,
+                           headers={name.lower(): value for name, value in self.headers.items()},
+                           body=self.read_body().decode("latin-1"))
+        if url.path == "/events":
+            self.events(int(query["count"]), float(query["gap"]))
+        elif url.path == "/socket":
+            self.websocket()
+        elif url.path == "/reflect":
+            self.reflect()
+        elif url.path == "/bytes":
+            self.whole(b"x" * int(query["count"]))
+        elif url.path.startswith("/private/") and "Authorization" not in self.headers:
+            self.whole(b"", 401, {"WWW-Authenticate": 'Basic realm="mock"'})
+        elif url.path.startswith("/private/"):
+            self.whole(b"")
+        else:
+            self.whole(f"hello from {self.headers['Host']}\n".encode())
+
+    do_GET = do_HEAD = do_POST = do_PUT = serve
+
+
+class Web(TcpMock):
+    def __init__(self, address, port, certificate=None):
+        super().__init__((address, port), Handler)
+        self.tls = certificate and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if self.tls:
+            self.tls.load_cert_chain(certificate)
+
+    def finish_request(self, request, client_address):
+        with self.tls.wrap_socket(request, server_side=True) if self.tls else request as stream:
+            super().finish_request(stream, client_address)
+
+
+if __name__ == "__main__":
+    Web(sys.argv[1], int(sys.argv[2]), *sys.argv[3:]).main()
