@@ -48,7 +48,7 @@ $(OBJ)/common.a: $(call objects,$(COMMON_SOURCES))
 	$(call say,AR)rm -f $@ && $(AR) rcs $@ $^
 
 include $(filter-out tests/%,$(wildcard */build.mk services/*/build.mk tools/*/build.mk))
-include tests/build.mk
+include tests/build.mk $(wildcard tests/*/build.mk)
 -include $(shell find $(OBJ) -name '*.d' 2>/dev/null)
 
 all: $(PRODUCTS)

@@ -10,7 +10,7 @@ set -euo pipefail
 declare -A TABLE=(
 	[build]='gcc binutils make libc6-dev linux-libc-dev musl-tools pkg-config
 		linux-source-6.12 flex bison bc perl libelf-dev libssl-dev xz-utils cpio
-		liburing-dev libslirp-dev libinih-dev libseccomp-dev
+		liburing-dev libslirp-dev libinih-dev libseccomp-dev libhttp-parser-dev
 		busybox-static e2fsprogs'
 	[test]='libcmocka-dev bats socat iproute2 procps python3 jq tmux curl openssl git'
 	[lint]='clang-format clang-tidy shellcheck pyflakes3 libcmocka-dev git'

@@ -1,0 +1,174 @@
+"""What end-to-end tests share: the programs under test, a home of their own, and ways to wait."""
+
+import fcntl
+import json
+import os
+import select
+import shutil
+import struct
+import subprocess
+import tempfile
+import termios
+import time
+import unittest
+
+# A build folder, or a copy of one. tests/e2e/run.sh sets it.
+BUILD = os.environ["TINYVM_TEST_BUILD"]
+TINYVM = f"{BUILD}/bin/tinyvm"
+# BusyBox, with the programs of tests/e2e/guest in /usr/local/bin.
+IMAGE = f"{BUILD}/tests/guest.img"
+KERNELS = f"{BUILD}/share/tinyvm/kernels"
+SOURCE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# No test asserts on time. This only turns a hang into a failure, on the slowest host.
+PATIENCE = 600
+# A small guest boots soonest, and a busy emulated host may be very slow.
+SMALL = ("--mem", "128M", "--boot-timeout", f"{PATIENCE}s")
+
+
+def scaled(quick, full):
+    """A count or a size: the small one in `make test`, the whole one in `make soak`."""
+    return full if os.environ.get("TINYVM_SOAK") else quick
+
+
+def wait_until(condition, what):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting for {what}")
+        time.sleep(0.1)
+    return value
+
+
+def is_alive(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as stat:
+            return stat.read().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Terminal:
+    """A pseudo-terminal that is the controlling terminal of one program."""
+
+    def __init__(self, rows=24, columns=80):
+        self.master, self.slave = os.openpty()
+        self.output = b""
+        self.seen = 0
+        self.process = None
+        self.resize(rows, columns)
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def start(self, argv, **options):
+        self.process = subprocess.Popen(
+            argv, stdin=self.slave, stdout=self.slave, stderr=self.slave, start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0), **options)
+        return self.process
+
+    def type(self, keys):
+        os.write(self.master, keys)
+
+    def read(self, seconds=0.1):
+        """False if nothing came."""
+        ready = select.select([self.master], [], [], seconds)[0]
+        if ready:
+            self.output += os.read(self.master, 65536)
+        return bool(ready)
+
+    def expect(self, text):
+        """Reads until the text appears after the last one that was expected."""
+        deadline = time.monotonic() + PATIENCE
+        while (at := self.output.find(text, self.seen)) < 0:
+            over = self.process.poll() is not None or time.monotonic() > deadline
+            if not self.read() and over:
+                raise AssertionError(f"no {text!r} in {self.output[self.seen:][-2000:]!r}")
+        self.seen = at + len(text)
+
+    def finish(self):
+        """Reads to the program's end, and returns its status."""
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None:
+            if time.monotonic() > deadline:
+                raise AssertionError(f"still running after {self.output[-2000:]!r}")
+            self.read()
+        while self.read(0):
+            pass
+        return self.process.returncode
+
+    def close(self):
+        if self.process and self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
+        os.close(self.master)
+        os.close(self.slave)
+
+
+class Case(unittest.TestCase):
+    """Each class has its own scratch folder and TINYVM_HOME, and ends with no sandbox left."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.scratch = tempfile.mkdtemp()
+        cls.home = f"{cls.scratch}/home"
+        cls.env = {"PATH": os.environ["PATH"], "HOME": f"{cls.scratch}/user", "TINYVM_HOME": cls.home}
+        os.mkdir(cls.env["HOME"])
+        cls.addClassCleanup(shutil.rmtree, cls.scratch, ignore_errors=True)
+        cls.addClassCleanup(cls.remove_sandboxes)
+
+    @classmethod
+    def remove_sandboxes(cls):
+        if names := cls.tinyvm("ls", "-q").stdout.split():
+            cls.tinyvm("rm", "--force", *names, status=None)
+
+    @classmethod
+    def tinyvm(cls, *args, status=0, input=b"", **options):
+        """Runs the command to its end, and checks its status unless that is None."""
+        options = {"env": cls.env, "cwd": cls.scratch, **options}
+        result = subprocess.run([TINYVM, *args], input=input, capture_output=True, timeout=PATIENCE, **options)
+        if status is not None and result.returncode != status:
+            raise AssertionError(f"tinyvm {str(args)[:500]} exited {result.returncode}, not {status}\n"
+                                 f"stdout: {result.stdout[-2000:]!r}\nstderr: {result.stderr[-4000:]!r}")
+        return result
+
+    @classmethod
+    def run_guest(cls, script, *options, image=IMAGE, **keywords):
+        """Boots a small guest for one shell script."""
+        return cls.tinyvm("run", *SMALL, *options, image, "--", "sh", "-c", script, **keywords)
+
+    @classmethod
+    def start_sandbox(cls, *options, image=IMAGE, **keywords):
+        """Boots a small guest in the background, and returns its name. Sharing one saves boots."""
+        return cls.tinyvm("run", "-d", *SMALL, *options, image, **keywords).stdout.decode().strip()
+
+    @classmethod
+    def sh(cls, name, script, *options, **keywords):
+        """Runs a shell script in a sandbox."""
+        return cls.tinyvm("exec", *options, name, "--", "sh", "-c", script, **keywords)
+
+    @classmethod
+    def inspect(cls, name):
+        return json.loads(cls.tinyvm("inspect", "--json", name).stdout)
+
+    def spawn(self, *args, **options):
+        """Starts the command on pipes. It is killed, if need be, when the test ends."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([TINYVM, *args], **{"env": self.env, "cwd": self.scratch, **pipes, **options})
+        self.addCleanup(process.__exit__, None, None, None)
+        self.addCleanup(process.kill)
+        return process
+
+    def on_terminal(self, *args, rows=24, columns=80):
+        terminal = Terminal(rows, columns)
+        self.addCleanup(terminal.close)
+        terminal.start([TINYVM, *args], env={**self.env, "TERM": "xterm"}, cwd=self.scratch)
+        return terminal
+
+    def assert_refused(self, args, *phrases, **options):
+        """The command fails with 125, nothing on stdout, and one line that has every phrase."""
+        result = self.tinyvm(*args, status=125, **options)
+        self.assertEqual(result.stdout, b"")
+        self.assertRegex(result.stderr, rb"\Atinyvm: [^\n]+\n\Z")
+        for phrase in phrases:
+            self.assertIn(phrase.encode(), result.stderr)

@@ -1,0 +1,69 @@
+"""Runs end-to-end tests: main.py FOLDER [--claims DIR] [PATTERN...].
+
+Runners that are given the same --claims folder share out the modules between them.
+"""
+
+import argparse
+import faulthandler
+import os
+import sys
+import time
+import unittest
+from pathlib import Path
+
+# A test that hangs outside the harness's own waits still ends the run.
+TEST_LIMIT = 7200 if os.environ.get("TINYVM_SOAK") else 1500
+
+
+class Report(unittest.TestResult):
+    passed = 0
+    started = 0.0
+
+    def startTest(self, test):
+        super().startTest(test)
+        self.started = time.monotonic()
+        faulthandler.dump_traceback_later(TEST_LIMIT, exit=True)
+
+    def addSuccess(self, test):
+        self.passed += 1
+        print(f"ok   {test.id()} ({time.monotonic() - self.started:.1f} s)", flush=True)
+
+    def addSkip(self, test, reason):
+        self.failures.append((test, f"tests may not be skipped: {reason}"))
+
+
+def claim(claims, module):
+    try:
+        if claims:
+            os.mkdir(f"{claims}/{module}")
+        return True
+    except FileExistsError:
+        return False
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--claims")
+    parser.add_argument("patterns", nargs="*", help="parts of module.Class.test names")
+    args = parser.parse_intermixed_args()
+    sys.path.insert(0, str(args.folder))
+    loader = unittest.TestLoader()
+    loader.testNamePatterns = [f"*{pattern}*" for pattern in args.patterns] or None
+    passed = failed = 0
+    # The longest first, so that runners finish together.
+    for path in sorted(args.folder.glob("test_*.py"), key=lambda path: -path.stat().st_size):
+        if not claim(args.claims, path.stem):
+            continue
+        report = Report()
+        loader.loadTestsFromName(path.stem).run(report)
+        for test, text in report.failures + report.errors:
+            print(f"FAIL {test.id()}\n{text}", flush=True)
+        passed += report.passed
+        failed += len(report.failures) + len(report.errors)
+    print(f"{args.folder.name}: {passed} passed, {failed} failed", flush=True)
+    return 1 if failed or not (passed or args.claims) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Runs end-to-end tests on a host that can boot guests: this one, or else the lab.
+#
+#   run.sh BUILD FOLDER [--claims DIR] [PATTERN...]
+#
+# They run as an ordinary user, on a copy of the build, which also shows that the tree can be moved.
+set -euo pipefail
+
+TEST_UID=1234
+TEST_GID=100
+
+build=$(realpath "$1")
+source=$(realpath "$(dirname "$0")/../..")
+
+if [ -z "${TINYVM_LAB:-}" ] && ! "$build/bin/tinyvm" doctor >/dev/null; then
+	exec "$build/bin/tinyvm-lab" --fresh --no-net --mem 8G -- "$0" "$@" </dev/null
+fi
+folder=$2
+shift 2
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$work/build/tests" "$work/tmp"
+for part in bin include lib libexec share examples; do
+	[ ! -e "$build/$part" ] || cp -a "$build/$part" "$work/build"
+done
+cp -a "$build"/tests/*.img "$build/tests/host" "$work/build/tests"
+cp -a "$source"/{tests,docs,README.md} "$work"
+
+as_user=()
+if [ "$(id -u)" = 0 ]; then
+	chown -R "$TEST_UID:$TEST_GID" "$work"
+	as_user=(setpriv --reuid "$TEST_UID" --regid "$TEST_GID" --groups "$(stat -c %g /dev/kvm)")
+	# A /dev/kvm that only root may open leaves no choice.
+	if ! "${as_user[@]}" test -w /dev/kvm; then
+		echo "run.sh: no ordinary user may open /dev/kvm here, so the tests run as root" >&2
+		chown -R 0:0 "$work"
+		as_user=()
+	fi
+fi
+cd "$work"
+PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=$work/tmp HOME=$work TINYVM_TEST_BUILD=$work/build \
+	"${as_user[@]}" python3 tests/e2e/main.py "$folder" "$@"
