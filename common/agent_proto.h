@@ -12,6 +12,8 @@
 /* On the host: this plus P leads to TCP port P of the host's loopback. */
 #define AGENT_HOST_PORT_BASE UINT32_C(0x80000000)
 #define AGENT_MAX_HOST_PORTS 64
+/* On the host: this plus the ticket of a LINK_FORWARD leads to that connection. */
+#define AGENT_TICKET_PORT_BASE UINT32_C(0x80010000)
 
 /* The largest frame that the agent takes, which bounds a command's arguments and environment. */
 #define AGENT_MAX_REQUEST_BYTES (4 * MIB)
@@ -54,6 +56,7 @@ enum agent_frame {
 	LINK_SETUP = 64,
 	LINK_SET_TIME = 65,
 	LINK_SHUT_DOWN = 66,
+	LINK_FORWARD = 67,
 	/* The link, from the guest. */
 	LINK_READY = 80,
 	LINK_SESSION_STARTED = 81,

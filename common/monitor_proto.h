@@ -23,7 +23,7 @@ struct monitor_disk {
 struct monitor_config {
 	uint32_t cpu_count;
 	uint64_t memory_bytes;
-	int kvm_fd, kernel_fd, initrd_fd, console_fd, net_fd;
+	int kvm_fd, kernel_fd, initrd_fd, console_fd, net_fd, fs_fd;
 	uint8_t mac[6];
 	uint16_t mtu;
 	bool net_offloads;

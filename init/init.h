@@ -17,6 +17,11 @@ const char *setup_get(const char *key, size_t index);
 
 /* system.c */
 
+#define RUN_DIR "/run/tinyvm"
+/* `flags` add to O_WRONLY. */
+int write_file(const char *path, const void *data, size_t size_bytes, int flags, mode_t mode);
+void make_directories(const char *path);
+
 /* Mounts the root disk in place of the initramfs, and what every Linux has on top of it. */
 int system_mount(struct error *err);
 /* The host name, the files in /etc that depend on the sandbox, limits and randomness. */
@@ -26,10 +31,23 @@ int system_configure(struct error *err);
 
 int network_configure(struct error *err);
 
-/* host_ports.c: the listeners behind host.internal. */
+/* ports.c: the listeners behind host.internal, and connections to published ports. */
 
 #define HOST_INTERNAL_ADDRESS "127.0.0.2"
 int host_ports_listen(struct error *err);
+/* Joins the host's connection with that ticket to a port of the guest's loopback. */
+void ports_forward(uint32_t ticket, uint16_t port);
+
+/* shares.c */
+
+int shares_mount(struct error *err);
+
+/* trust.c */
+
+#define TRUST_OWN_FILE RUN_DIR "/ca.crt"
+#define TRUST_BUNDLE_FILE RUN_DIR "/ca-bundle.crt"
+/* Only if the setup has a "ca". */
+int trust_install(struct error *err);
 
 /* link.c: the connection to the keeper. */
 

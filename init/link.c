@@ -25,6 +25,10 @@ static void obey(struct frame *frame)
 {
 	if (frame->type == LINK_SHUT_DOWN) {
 		shutdown_begin(reader_u32(&frame->payload));
+	} else if (frame->type == LINK_FORWARD) {
+		uint32_t ticket = reader_u32(&frame->payload);
+
+		ports_forward(ticket, reader_u16(&frame->payload));
 	} else if (frame->type == LINK_SET_TIME) {
 		uint64_t host_ns = reader_u64(&frame->payload), own_ns = clock_ns(CLOCK_REALTIME);
 		struct timespec time = {(time_t)(host_ns / NS_PER_S), (long)(host_ns % NS_PER_S)};

@@ -138,6 +138,12 @@ static void set_environment(const struct command *command, const struct user *us
 	}
 	if (command->flags & AGENT_TTY)
 		setenv("TERM", "xterm", 1);
+	/* For the programs that bring their own CAs instead of reading the system's. */
+	if (setup_get("ca", 0)) {
+		setenv("NODE_EXTRA_CA_CERTS", TRUST_OWN_FILE, 1);
+		setenv("SSL_CERT_FILE", TRUST_BUNDLE_FILE, 1);
+		setenv("REQUESTS_CA_BUNDLE", TRUST_BUNDLE_FILE, 1);
+	}
 	for (size_t i = 0; (pair = setup_get("env", i)); i++)
 		putenv((char *)pair);
 	for (char **own = command->env; *own; own++)

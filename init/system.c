@@ -13,7 +13,6 @@
 #include "init/init.h"
 
 #define NEW_ROOT "/root"
-#define RUN_DIR "/run/tinyvm"
 #define SEED_BYTES 32
 #define MAX_HOSTS_BYTES MIB
 #define SAFE (MS_NOSUID | MS_NODEV)
@@ -45,11 +44,23 @@ static const char *const symlinks[][2] = {
 	{"/proc/self/fd/2", "/dev/stderr"},
 };
 
-static int write_file(const char *path, const void *data, size_t size_bytes, int flags, mode_t mode)
+int write_file(const char *path, const void *data, size_t size_bytes, int flags, mode_t mode)
 {
 	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC | flags, mode);
 
 	return fd < 0 ? -1 : io_write_all(fd, data, size_bytes);
+}
+
+void make_directories(const char *path)
+{
+	AUTO_FREE char *copy = strdup(path);
+
+	for (char *slash = copy; slash && (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		mkdir(copy, 0755);
+		*slash = '/';
+	}
+	mkdir(path, 0755);
 }
 
 static int mount_root(struct error *err)
@@ -174,5 +185,9 @@ int system_configure(struct error *err)
 	for (size_t i = 0; i < ARRAY_SIZE(tunables); i++)
 		write_file(tunables[i][0], tunables[i][1], strlen(tunables[i][1]), 0, 0);
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 524288});
-	return add_entropy(seed, err) < 0 ? -1 : write_etc_files(hostname, err);
+	if (add_entropy(seed, err) < 0 || write_etc_files(hostname, err) < 0 ||
+	    (setup_get("ca", 0) && trust_install(err) < 0))
+		return -1;
+	/* Last, so that nothing above is written into a share that covers its directory. */
+	return shares_mount(err);
 }

@@ -53,6 +53,14 @@ static int store(tinyvm_config *config, const struct option_entry *entry, const 
 	return 0;
 }
 
+/* Errors about rules and secrets quote what they can; a secret may have been given by mistake. */
+static int name_bad_value(const struct option_entry *entry, const char *text, struct error *err)
+{
+	if (entry->parse == value_rule || entry->parse == value_secret)
+		return error_prefix(err, "%s", entry->option.name);
+	return error_prefix(err, "%s '%.200s'", entry->option.name, text);
+}
+
 int config_set_at(tinyvm_config *config, const char *key, const char *text, const char *base_dir,
 		  struct error *err)
 {
@@ -65,7 +73,7 @@ int config_set_at(tinyvm_config *config, const char *key, const char *text, cons
 	if (!text || !*text)
 		record_remove(&config->values, entry->option.name);
 	else if (entry->parse(&value, err) < 0)
-		result = error_prefix(err, "%s '%.200s'", entry->option.name, text);
+		result = name_bad_value(entry, text, err);
 	else if (!strcmp(entry->option.name, "config"))
 		result = config_read_ini(
 			config,
@@ -73,6 +81,10 @@ int config_set_at(tinyvm_config *config, const char *key, const char *text, cons
 			err);
 	else if (!value.omitted)
 		result = store(config, entry, &value, err);
+	/* A list that is cleared stays on, and so denies everything. */
+	if (!result && (!strcmp(key, "allow") || (!strcmp(key, "allow-mirrors") && value.number)))
+		result = store(config, option_find("allow-list"), &(struct value){.text = "true"},
+			       err);
 	buf_free(&value.canonical);
 	return result;
 }
@@ -123,4 +135,36 @@ void config_merge(tinyvm_config *to, const tinyvm_config *from, unsigned flags)
 				record_remove(&to->values, entry.key);
 		}
 	}
+}
+
+void config_restart(tinyvm_config *stored, const tinyvm_config *changes, bool replace)
+{
+	tinyvm_config kept = {0};
+	const tinyvm_option *option;
+
+	/* What `run` has no option for belongs to the sandbox: its image, and what was added to it.
+	 */
+	for (size_t i = 0; replace && (option = tinyvm_option_at(i)); i++) {
+		if (option->flags & TINYVM_FOR_RUN)
+			record_remove(&stored->values, option->name);
+	}
+	config_merge(&kept, changes, 0);
+	record_remove(&kept.values, "image");
+	config_merge(stored, &kept, 0);
+	record_clear(&kept.values);
+}
+
+int config_add_rule(tinyvm_config *config, const char *sandbox, const char *rule, struct error *err)
+{
+	const char *known;
+
+	if (!tinyvm_config_number(config, "allow-list"))
+		return error_set(err, EINVAL, "%s has no allow-list to add to; run it with --allow",
+				 sandbox);
+	for (size_t i = 0; (known = tinyvm_config_get(config, "added-allow", i)); i++) {
+		if (!strcmp(known, rule))
+			return 0;
+	}
+	return *rule ? tinyvm_config_set(config, "added-allow", rule, err)
+		     : error_set(err, EINVAL, "the rule is empty");
 }

@@ -30,6 +30,11 @@ int config_set_at(tinyvm_config *config, const char *key, const char *text, cons
 const char *config_text(const tinyvm_config *config, const char *key);
 /* Copies the settings that have all of `flags`. Each replaces what `to` had for its key. */
 void config_merge(tinyvm_config *to, const tinyvm_config *from, unsigned flags);
+/* Turns a sandbox's stored settings into those of its next start. */
+void config_restart(tinyvm_config *stored, const tinyvm_config *changes, bool replace);
+/* For `tinyvm allow`. Fails if there is no allow-list. */
+int config_add_rule(tinyvm_config *config, const char *sandbox, const char *rule,
+		    struct error *err);
 
 /* ini.c */
 int config_read_ini(tinyvm_config *config, const char *path, struct error *err);

@@ -61,12 +61,15 @@ static int open_pair(int *own_fd, struct error *err)
 static int send_request(tinyvm *vm, const tinyvm_config *config, const char *mode,
 			const char *prefix)
 {
+	const char *bundle = getenv("SSL_CERT_FILE");
 	AUTO_RECORD tinyvm_record request = {0};
 	AUTO_BUF struct buf frame = {0};
 
 	record_add(&request, RECORD_TEXT, "home", vm->store.home);
 	record_add(&request, RECORD_TEXT, "prefix", prefix);
 	record_add(&request, RECORD_TEXT, "mode", mode);
+	if (bundle && *bundle == '/' && access(bundle, R_OK) == 0)
+		record_add(&request, RECORD_TEXT, "ca-bundle", bundle);
 	record_add_all(&request, "setting.", record_reader(&config->values));
 	frame_put(&frame, KEEPER_REQUEST, buf_data(&request.entries), buf_size(&request.entries));
 	errno = E2BIG;
@@ -76,18 +79,25 @@ static int send_request(tinyvm *vm, const tinyvm_config *config, const char *mod
 	return io_send_all(vm->watch_fd, buf_data(&frame), buf_size(&frame));
 }
 
-static int launch(tinyvm *vm, const tinyvm_config *config, const char *mode, unsigned flags,
-		  struct error *err)
+/* `whole` is `config` with any stored settings beneath it. */
+static int launch(tinyvm *vm, const tinyvm_config *config, const tinyvm_config *whole,
+		  const char *mode, unsigned flags, struct error *err)
 {
 	bool wants_console = flags & TINYVM_BARE && !config_text(config, "console");
 	AUTO_CLOSE int owner_fd = open_pair(&vm->watch_fd, err);
 	AUTO_CLOSE int console_fd = wants_console ? open_pair(&vm->console_fd, err) : -1;
+	AUTO_CLOSE int values_fd = -1;
 	char prefix[PATH_MAX];
 
-	if (owner_fd < 0 || (wants_console && console_fd < 0) || install_prefix(prefix, err) < 0)
+	if (owner_fd < 0 || (wants_console && console_fd < 0) ||
+	    access_open_values(whole, &values_fd, err) < 0 || install_prefix(prefix, err) < 0)
 		return -1;
-	const int fds[] = {-1, -1,
-			   -1, [KEEPER_OWNER_FD] = owner_fd, [KEEPER_CONSOLE_FD] = console_fd};
+	const int fds[] = {-1,
+			   -1,
+			   -1,
+			   [KEEPER_OWNER_FD] = owner_fd,
+			   [KEEPER_CONSOLE_FD] = console_fd,
+			   [KEEPER_VALUES_FD] = values_fd};
 	pid_t pid = spawn_helper(prefix, (const char *[]){"tinyvm-keeper", NULL}, fds,
 				 ARRAY_SIZE(fds), err);
 
@@ -116,7 +126,7 @@ tinyvm *tinyvm_create(const tinyvm_config *config, unsigned flags, struct error 
 	if (!vm)
 		return NULL;
 	vm->created = true;
-	if (launch(vm, config, flags & TINYVM_BARE ? "bare" : "create", flags, err) == 0)
+	if (launch(vm, config, config, flags & TINYVM_BARE ? "bare" : "create", flags, err) == 0)
 		return vm;
 	tinyvm_close(vm);
 	return NULL;
@@ -149,7 +159,8 @@ tinyvm *tinyvm_open(const char *name, struct error *err)
 
 int tinyvm_start(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struct error *err)
 {
-	tinyvm_config config = {0};
+	bool replace = flags & TINYVM_REPLACE_SETTINGS;
+	tinyvm_config config = {0}, whole = {0};
 
 	if (check_exists(vm, err) < 0)
 		return -1;
@@ -161,8 +172,13 @@ int tinyvm_start(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struc
 	config_merge(&config, changes, 0);
 	int result = tinyvm_config_set(&config, "name", vm->store.name, err);
 
+	/* If they cannot be read, the keeper says why. */
+	store_read_record(&vm->store, STORE_SETTINGS, &whole.values, &(struct error){0});
+	config_restart(&whole, &config, replace);
 	if (!result)
-		result = launch(vm, &config, "start", flags & TINYVM_NO_WAIT, err);
+		result = launch(vm, &config, &whole, replace ? "replace" : "start",
+				flags & TINYVM_NO_WAIT, err);
+	record_clear(&whole.values);
 	if (result < 0 && !vm->launched)
 		watch_forget(vm);
 	record_clear(&config.values);

@@ -7,7 +7,7 @@
 #include "sandbox/keeper_proto.h"
 #include "sandbox/store.h"
 
-#define LINE_MAX_BYTES 256
+#define LINE_MAX_BYTES 512
 /* For a keeper to answer. It is long because a pause waits for the disks. */
 #define KEEPER_PATIENCE_NS (120 * NS_PER_S)
 
@@ -49,3 +49,9 @@ int request_check_answer(tinyvm *vm, const char *answer, struct error *err);
 int request(tinyvm *vm, const char *line, char answer[LINE_MAX_BYTES], struct error *err);
 /* A connection on which the agent has been sent this frame. */
 int request_agent(tinyvm *vm, const struct buf *frame, struct error *err);
+
+/* access.c */
+
+/* If there will be a broker, sets *fd to a pipe that holds the secrets' values and proxy settings.
+ */
+int access_open_values(const tinyvm_config *config, int *fd, struct error *err);

@@ -25,8 +25,10 @@ void journal_read_exit(struct reader *payload, tinyvm_event *event)
 
 static bool decode(uint16_t type, struct reader *payload, tinyvm_event *event)
 {
-	*event = (tinyvm_event){.type = TINYVM_STDERR};
-	if (type != JOURNAL_REMARK)
+	bool from_host = type == JOURNAL_REMARK || type == JOURNAL_NETWORK;
+
+	*event = (tinyvm_event){.type = type == JOURNAL_NETWORK ? TINYVM_NETWORK : TINYVM_STDERR};
+	if (!from_host)
 		event->session = reader_u32(payload);
 	if (type == LINK_SESSION_STARTED) {
 		event->type = TINYVM_STARTED;
@@ -35,7 +37,7 @@ static bool decode(uint16_t type, struct reader *payload, tinyvm_event *event)
 		event->type = reader_u8(payload) == STDERR_FILENO ? TINYVM_STDERR : TINYVM_STDOUT;
 	} else if (type == LINK_SESSION_ENDED) {
 		journal_read_exit(payload, event);
-	} else if (type != LINK_SESSION_SKIPPED && type != JOURNAL_REMARK) {
+	} else if (type != LINK_SESSION_SKIPPED && !from_host) {
 		return false;
 	}
 	event->data = (const char *)payload->data;
@@ -46,7 +48,7 @@ static bool decode(uint16_t type, struct reader *payload, tinyvm_event *event)
 		*event =
 			(tinyvm_event){TINYVM_SKIPPED, event->session, .size = reader_u64(payload)};
 	/* A guest cannot speak as session 0. */
-	return !payload->failed && (event->session || type == JOURNAL_REMARK);
+	return !payload->failed && (event->session || from_host);
 }
 
 int journal_read(int fd, uint64_t *offset, tinyvm_log_fn *each, void *context, struct error *err)

@@ -5,8 +5,9 @@
 #include "sandbox/api.h"
 
 #define JOURNAL_FILE_BYTES (8 * MIB)
-/* The type of tinyvm's own remarks. Other entries have the types of the link's frames. */
+/* Entries that are a line of the host's text. The others have the types of the link's frames. */
 #define JOURNAL_REMARK 1
+#define JOURNAL_NETWORK 2
 
 struct journal {
 	int dir_fd, fd; /* the directory stays the caller's */

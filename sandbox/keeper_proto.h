@@ -5,6 +5,7 @@
  * Private verbs, each answered by an OK or ERR line:
  *   INSPECT      then one KEEPER_FACTS frame
  *   WATCH        then the events that have happened, and later ones as they do
+ *   ALLOW rule   PUBLISH ports
  *   STOP ms      KILL
  *   RELEASE n    n is how many connections to the agent the owner made and has finished with
  */
@@ -16,12 +17,15 @@
 /* The owner's socket, which starts as a WATCH; and the serial port of a bare machine. */
 #define KEEPER_OWNER_FD 3
 #define KEEPER_CONSOLE_FD 4
+/* For the broker. The keeper never reads it. */
+#define KEEPER_VALUES_FD 5
 
 #define KEEPER_MAX_FRAME_BYTES (16 * MIB)
 
 /* Every payload is a record. */
 enum keeper_frame {
-	/* The owner's one frame: "home", "prefix", "mode" (create, start or bare), "setting.*". */
+	/* The owner's one frame: "home", "prefix", "mode" (create, start, replace or bare),
+	 * "ca-bundle", "setting.*". */
 	KEEPER_REQUEST = 1,
 	KEEPER_LAUNCHED = 2, /* "name"; the control socket is up */
 	KEEPER_WARNING = 3,  /* "text" */

@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 
-#define SPAWN_MAX_FDS 32
+#define SPAWN_MAX_FDS 72
 
 /* The directory that holds libexec/tinyvm and share/tinyvm. */
 int install_prefix(char prefix[PATH_MAX], struct error *err);

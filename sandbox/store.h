@@ -20,6 +20,7 @@
 #define STORE_OUTCOME "outcome"
 #define STORE_BASE "base.img"
 #define STORE_LAYER "layer"
+#define STORE_BROKER "broker"
 #define STORE_LOG "log"
 #define STORE_OLD_LOG "log.old"
 

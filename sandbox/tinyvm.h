@@ -104,11 +104,15 @@ enum {
 	TINYVM_NO_WAIT = 1 << 0,
 	/* Boot "kernel" and "initrd" as they are, with no agent. See tinyvm_console_fd. */
 	TINYVM_BARE = 1 << 1,
+	/* For tinyvm_start: the changes are all of its settings now, the image aside. */
+	TINYVM_REPLACE_SETTINGS = 1 << 2,
 };
 
 /*
- * Boots a new sandbox. Unless "detach" is set, the handle owns it: it stops when the handle is
- * closed or your process ends. (A child that you fork and do not exec shares that ownership.)
+ * Boots a new sandbox. The value of each "secret", and the proxy settings, are read from your
+ * environment here and at every tinyvm_start. Unless "detach" is set, the handle owns it: it stops
+ * when the handle is closed or your process ends. (A child that you fork and do not exec shares
+ * that ownership.)
  */
 tinyvm *tinyvm_create(const tinyvm_config *config, unsigned flags, tinyvm_error *err);
 /* A handle on a sandbox, running or not. It owns nothing. */
@@ -157,12 +161,18 @@ int tinyvm_next_warning(tinyvm *vm, tinyvm_error *warning);
 /* Its state, settings and processes; and for a stopped one, how it ended. */
 tinyvm_record *tinyvm_inspect(tinyvm *vm, tinyvm_error *err);
 /*
- * What this handle has heard so far: "reason", "message", "console" and "main_status"; "time.*"
+ * What this handle has heard so far: "reason", "message", "console", "main_status", "ports" and
+ * "denied"; "time.*"
  * in nanoseconds of CLOCK_MONOTONIC; "usage.*"; and with "timeline" set, "counters.*".
  */
 tinyvm_record *tinyvm_outcome(tinyvm *vm, tinyvm_error *err);
 /* "initcall.NAME" in microseconds, for a running sandbox that has "initcalls" set. */
 tinyvm_record *tinyvm_initcalls(tinyvm *vm, tinyvm_error *err);
+
+/* Adds a rule to the allow-list of a sandbox, running or stopped, for good. */
+int tinyvm_allow(tinyvm *vm, const char *rule, tinyvm_error *err);
+/* As the setting "publish", until the sandbox stops. The answer has the "url". */
+tinyvm_record *tinyvm_publish(tinyvm *vm, const char *ports, tinyvm_error *err);
 
 /* A stream to a vsock port of the guest. Close it yourself. */
 int tinyvm_connect(tinyvm *vm, uint32_t port, tinyvm_error *err);
@@ -201,6 +211,7 @@ typedef enum tinyvm_event_type {
 	TINYVM_WRITABLE, /* tinyvm_command_write, which took less than it was given, has room */
 	TINYVM_EXITED, /* status, signal, flags; data: why it could not be run, if so. The last. */
 	TINYVM_DETACHED, /* the command goes on alone. The last. */
+	TINYVM_NETWORK,	 /* in the log only; data: a decision about a name or a connection */
 } tinyvm_event_type;
 
 enum {

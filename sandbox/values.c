@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/monitor_proto.h"
+#include "common/rule.h"
 
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -283,4 +284,75 @@ int value_keys(struct value *value, struct error *err)
 int value_line(struct value *value, struct error *err)
 {
 	return strpbrk(value->text, "\r\n") ? error_set(err, EINVAL, "it must be one line") : 0;
+}
+
+struct share share_split(const char *text)
+{
+	size_t length = strlen(text);
+	const char *mode = text + length - MIN(length, 3);
+	struct share share = {.read_only = !strcmp(mode, ":ro")};
+
+	if (share.read_only || !strcmp(mode, ":rw"))
+		length -= 3;
+	const char *colon = memrchr(text, ':', length);
+
+	if (colon && colon > text && colon[1] == '/') {
+		share.host_length = (size_t)(colon - text);
+		share.guest = colon + 1;
+		share.guest_length = length - share.host_length - 1;
+	}
+	return share;
+}
+
+int value_share(struct value *value, struct error *err)
+{
+	struct share share = share_split(value->text);
+
+	if (!share.guest || strspn(share.guest, "/.") == share.guest_length)
+		return error_set(
+			err, EINVAL,
+			"write HOST_DIR:GUEST_DIR[:ro], with an absolute GUEST_DIR other than /, as in .:/work");
+	return value_path(value, err);
+}
+
+int value_rule(struct value *value, struct error *err)
+{
+	return rule_parse(&(struct rule){0}, value->text, err);
+}
+
+int value_secret(struct value *value, struct error *err)
+{
+	return rule_parse_binding(&(struct rule_binding){0}, value->text, err);
+}
+
+int publication_parse(const char *text, struct publication *publication, struct error *err)
+{
+	const char *last = strrchr(text, ':'), *first = strchr(text, ':');
+	AUTO_FREE char *address =
+		first == last ? strdup("127.0.0.1") : strndup(text, (size_t)(first - text));
+	uint64_t host_port, guest_port;
+
+	*publication = (struct publication){.host.sin_family = AF_INET};
+	if (!address || inet_pton(AF_INET, address, &publication->host.sin_addr) != 1 ||
+	    !parse_whole(first == last ? text : first + 1, last, 0, UINT16_MAX, &host_port) ||
+	    !parse_whole(last ? last + 1 : text, NULL, 1, UINT16_MAX, &guest_port))
+		return error_set(err, EINVAL,
+				 "write [[ADDRESS:]HOST_PORT:]GUEST_PORT, as in 8080:3000");
+	publication->host.sin_port = htons((uint16_t)host_port);
+	publication->guest_port = (uint16_t)guest_port;
+	return 0;
+}
+
+int value_publish(struct value *value, struct error *err)
+{
+	return publication_parse(value->text, &(struct publication){0}, err);
+}
+
+uint64_t text_hash(const char *text)
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	for (; *text; text++)
+		hash = (hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
+	return hash;
 }

@@ -22,7 +22,29 @@ typedef int value_parser(struct value *value, struct error *err);
 
 value_parser value_switch, value_cpus, value_memory, value_duration, value_port, value_name,
 	value_path, value_output, value_disk, value_image, value_kernel, value_env, value_workdir,
-	value_net, value_address, value_address_with_prefix, value_window, value_keys, value_line;
+	value_net, value_address, value_address_with_prefix, value_window, value_keys, value_line,
+	value_share, value_rule, value_secret, value_publish;
+
+/* The parts of HOST_DIR:GUEST_DIR[:ro]. `guest` is NULL if it has no such form. */
+struct share {
+	size_t host_length, guest_length;
+	const char *guest;
+	bool read_only;
+};
+
+struct share share_split(const char *text);
+
+#define MAX_PUBLISHED_PORTS 64
+
+struct publication {
+	struct sockaddr_in host;
+	uint16_t guest_port;
+};
+
+int publication_parse(const char *text, struct publication *publication, struct error *err);
+
+/* FNV-1a. Stored names are made from it, so it never changes. */
+uint64_t text_hash(const char *text);
 
 bool name_is_valid(const char *name);
 /* Whether IMAGE names a stored image rather than a file. */

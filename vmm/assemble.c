@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "devices/blk.h"
+#include "devices/fs.h"
 #include "devices/net.h"
 #include "devices/serial.h"
 #include "vmm/arch.h"
@@ -43,6 +44,9 @@ static int add_devices(struct vm *vm, const struct monitor_config *config, const
 		if (bus_add_virtio(vm, net_create(&vm->host, &net, err), err) < 0)
 			return -1;
 	}
+	if (config->fs_fd >= 0 &&
+	    bus_add_virtio(vm, fs_device_create(&vm->host, fds[config->fs_fd], err), err) < 0)
+		return -1;
 	vm->vsock = vsock_create(&vm->host, dial, err);
 	return bus_add_virtio(vm, vm->vsock, err);
 }

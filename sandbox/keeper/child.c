@@ -69,10 +69,36 @@ void children_flush_warning(void)
 		pass_on_warning(NULL);
 }
 
-int child_start(struct child *child, const char *const *argv, const int *fds, size_t fd_count,
-		struct error *err)
+void child_add_options(struct buf *words, const char *key)
 {
+	const char *value;
+
+	for (size_t i = 0; (value = tinyvm_config_get(&keeper.config, key, i)); i++) {
+		buf_put(words, "--", 2);
+		setup_put(words, key, value);
+	}
+}
+
+static const char **make_argv(const char *program, const struct buf *words)
+{
+	struct reader rest = {.data = words ? buf_data(words) : NULL,
+			      .size_bytes = words ? buf_size(words) : 0};
+	const char **argv =
+		words && words->failed ? NULL : calloc(rest.size_bytes + 2, sizeof(*argv));
+
+	for (size_t i = 0; argv && (!i || rest.size_bytes); i++)
+		argv[i] = i ? reader_string(&rest) : program;
+	return argv;
+}
+
+int child_start(struct child *child, const char *program, const struct buf *words, const int *fds,
+		size_t fd_count, struct error *err)
+{
+	AUTO_FREE const char **argv = make_argv(program, words);
 	int all_fds[SPAWN_MAX_FDS] = {-1, -1}, ends[2];
+
+	if (!argv)
+		return error_sys(err, "cannot start %s", program);
 
 	if (child_count == MAX_CHILDREN || fd_count > SPAWN_MAX_FDS - FIRST_OWN_FD)
 		return error_set(err, EMFILE, "cannot start %s: too many descriptors", argv[0]);

@@ -7,7 +7,7 @@
 #include "common/io.h"
 #include "sandbox/keeper/keeper.h"
 
-#define MAX_LINE_BYTES 64
+#define MAX_LINE_BYTES 320
 #define LINE_PATIENCE_NS (60 * NS_PER_S)
 #define ACCEPT_RETRY_NS (100 * NS_PER_MS)
 
@@ -17,6 +17,7 @@ struct client {
 	size_t line_bytes;
 	const struct verb *verb; /* once the line is whole */
 	uint32_t argument;
+	const char *word;
 	bool asked; /* its order has gone to the monitor */
 	struct buf out;
 	struct loop_timer patience;
@@ -25,7 +26,11 @@ struct client {
 
 struct verb {
 	const char *name;
-	bool takes_number;
+	enum {
+		NOTHING,
+		NUMBER,
+		WORD
+	} takes;
 	/* False if the client has to wait for a change of state, and be served again. */
 	bool (*serve)(struct client *client);
 };
@@ -95,6 +100,7 @@ static bool serve_inspect(struct client *client)
 	if (main_status)
 		record_add(&facts, RECORD_LITERAL, "main_status", main_status);
 	children_describe(&facts);
+	ports_describe(&facts);
 	record_add_all(&facts, "settings.", record_reader(&keeper.config.values));
 	answer_state(client);
 	frame_put(&client->out, KEEPER_FACTS, buf_data(&facts.entries), buf_size(&facts.entries));
@@ -135,16 +141,45 @@ static bool serve_release(struct client *client)
 	return answer_state(client);
 }
 
+static bool serve_allow(struct client *client)
+{
+	struct error err;
+
+	if (keeper.state != RUNNING)
+		return keeper.state != BOOTING && refuse_state(client);
+	if (egress_allow(client->word, &err) == 0)
+		return answer_state(client);
+	buf_printf(&client->out, "ERR %.400s\n", err.text);
+	return true;
+}
+
+static bool serve_publish(struct client *client)
+{
+	struct error err;
+
+	if (keeper.state > RUNNING)
+		return refuse_state(client);
+	const char *url = keeper.bare ? NULL : ports_publish(client->word, &err);
+
+	buf_printf(&client->out, "%s %.400s\n", url ? "OK" : "ERR",
+		   url		 ? url
+		   : keeper.bare ? "it has no agent"
+				 : err.text);
+	return true;
+}
+
 static const struct verb verbs[] = {
-	{"CONNECT", true, serve_connect},
-	{"PAUSE", false, serve_pause_or_resume},
-	{"RESUME", false, serve_pause_or_resume},
-	{"STATUS", false, answer_state},
-	{"INSPECT", false, serve_inspect},
-	{"WATCH", false, serve_watch},
-	{"STOP", true, serve_stop},
-	{"KILL", false, serve_kill},
-	{"RELEASE", true, serve_release},
+	{"CONNECT", NUMBER, serve_connect},
+	{"PAUSE", NOTHING, serve_pause_or_resume},
+	{"RESUME", NOTHING, serve_pause_or_resume},
+	{"STATUS", NOTHING, answer_state},
+	{"INSPECT", NOTHING, serve_inspect},
+	{"WATCH", NOTHING, serve_watch},
+	{"STOP", NUMBER, serve_stop},
+	{"KILL", NOTHING, serve_kill},
+	{"RELEASE", NUMBER, serve_release},
+	{"ALLOW", WORD, serve_allow},
+	{"PUBLISH", WORD, serve_publish},
 };
 
 static void drop(void *context)
@@ -189,18 +224,19 @@ void control_state_changed(void)
 
 static const struct verb *parse_line(struct client *client)
 {
-	char *rest = client->line, *end;
-	const char *name = strsep(&rest, " \r\n");
-
-	rest = rest ? rest + strspn(rest, " ") : "";
-	unsigned long long number = strtoull(rest, &end, 10);
-	bool has_number = *rest >= '0' && *rest <= '9' && number <= UINT32_MAX;
+	char *rest = NULL, *end;
+	const char *name = strtok_r(client->line, " \r\n", &rest),
+		   *word = strtok_r(NULL, " \r\n", &rest);
+	unsigned long long number = strtoull(word ? word : "", &end, 10);
+	bool is_number = word && *word >= '0' && *word <= '9' && !*end && number <= UINT32_MAX;
 
 	client->argument = (uint32_t)number;
+	client->word = word;
+	if (!name || strtok_r(NULL, " \r\n", &rest))
+		return NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++) {
 		if (!strcasecmp(name, verbs[i].name) &&
-		    (verbs[i].takes_number ? has_number : end == rest) &&
-		    !end[strspn(end, " \r\n")])
+		    (verbs[i].takes == NUMBER ? is_number : !word == (verbs[i].takes == NOTHING)))
 			return &verbs[i];
 	}
 	return NULL;

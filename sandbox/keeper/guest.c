@@ -78,6 +78,16 @@ void guest_shut_down(uint64_t grace_ms)
 	flush_link();
 }
 
+void guest_forward(uint32_t ticket, uint16_t port)
+{
+	size_t begun = frame_begin(&link_state.out, LINK_FORWARD);
+
+	buf_put_u32(&link_state.out, ticket);
+	buf_put_u16(&link_state.out, port);
+	frame_end(&link_state.out, begun);
+	flush_link();
+}
+
 static void on_ready(struct reader *payload)
 {
 	uint64_t now = now_ns(), init_age = reader_u64(payload), mount_age = reader_u64(payload);
@@ -171,6 +181,7 @@ void guest_catch_up(void)
 static int queue_setup(struct buf *out)
 {
 	static const char *const passed_on[] = {"env", "user", "workdir", "host-port"};
+	struct error err;
 	uint8_t seed[SEED_BYTES];
 	char seed_text[2 * SEED_BYTES + 1];
 	const char *value;
@@ -185,6 +196,13 @@ static int queue_setup(struct buf *out)
 	setup_put(out, "hostname", keeper.store.name);
 	setup_put(out, "seed", seed_text);
 	network_describe(out);
+	shares_describe(out);
+	for (size_t i = 0; (value = tinyvm_config_get(&keeper.config, "added-env", i)); i++)
+		setup_put(out, "env", value);
+	if (egress_describe(out, &err) < 0) {
+		life_end("failed", &err);
+		return -1;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++) {
 		for (size_t j = 0; (value = tinyvm_config_get(&keeper.config, passed_on[i], j));
 		     j++)
@@ -210,11 +228,13 @@ static int open_pair(int *own_fd)
 /* Once only: init is the first to ask, before any other program of the guest runs. */
 static int open_link(void)
 {
-	if (link_state.was_opened || queue_setup(&link_state.out) < 0)
+	bool first = !link_state.was_opened;
+
+	link_state.was_opened = true;
+	if (!first || queue_setup(&link_state.out) < 0)
 		return -1;
 	int fd = open_pair(&link_state.fd);
 
-	link_state.was_opened = true;
 	flush_link();
 	clock_change_fd = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (loop_watch(&keeper.loop, clock_change_fd, EPOLLIN, on_clock_change, NULL) == 0)
@@ -264,6 +284,9 @@ static int open_port(uint32_t port)
 	if (!keeper.bare && port >= AGENT_HOST_PORT_BASE &&
 	    port - AGENT_HOST_PORT_BASE <= UINT16_MAX)
 		return open_host_port(port - AGENT_HOST_PORT_BASE);
+	if (!keeper.bare && port >= AGENT_TICKET_PORT_BASE &&
+	    port - AGENT_TICKET_PORT_BASE <= UINT16_MAX)
+		return ports_redeem(port - AGENT_TICKET_PORT_BASE);
 	snprintf(name, sizeof(name), STORE_SOCKET "_%u", port);
 	return store_socket(keeper.claim.dir_fd, name, false, SOCK_NONBLOCK);
 }

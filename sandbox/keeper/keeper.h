@@ -29,6 +29,7 @@ struct launch {
 
 struct keeper {
 	struct loop loop;
+	tinyvm_record request;
 	tinyvm_config config;
 	const char *prefix;
 	struct store store;
@@ -98,6 +99,34 @@ void monitor_send(struct monitor_message message, int fd);
 int network_attach(struct launch *launch, struct error *err);
 void network_describe(struct buf *setup);
 
+/* shares.c */
+
+int shares_attach(struct launch *launch, struct error *err);
+void shares_describe(struct buf *setup);
+
+/* egress.c: the broker. */
+
+/* The option that tells tinyvm-net of it; NULL if this sandbox has none. */
+const char *egress_net_option(void);
+/* Starts it, if need be, and sets *net_fd to tinyvm-net's socket to it. */
+int egress_attach(int *net_fd, struct error *err);
+/* The guest's placeholders and CAs. */
+int egress_describe(struct buf *setup, struct error *err);
+int egress_allow(const char *rule, struct error *err);
+/* Takes its last decisions. */
+void egress_finish(void);
+
+/* ports.c: published ports. They are bound at once, and served once the agent is ready. */
+
+int ports_attach(struct error *err);
+/* Returns the URL. */
+const char *ports_publish(const char *text, struct error *err);
+void ports_open(void);
+void ports_close(void);
+/* The connection that waits under a ticket, now the caller's; or -1. */
+int ports_redeem(uint32_t ticket);
+void ports_describe(tinyvm_record *record);
+
 /* console.c */
 
 int console_attach(struct launch *launch, struct error *err);
@@ -111,6 +140,7 @@ void guest_dial(uint32_t host_port, uint32_t guest_port);
 void guest_catch_up(void);
 void guest_shut_down(uint64_t grace_ms);
 void guest_resumed(void);
+void guest_forward(uint32_t ticket, uint16_t port);
 void setup_put(struct buf *setup, const char *key, const char *value);
 
 /* control.c: the control socket. */
@@ -133,9 +163,14 @@ void events_log(uint16_t type, struct reader payload);
 
 /* child.c */
 
-/* Its descriptors from 3 on are `fds`. If it dies before the end, so does the VM. */
-int child_start(struct child *child, const char *const *argv, const int *fds, size_t fd_count,
-		struct error *err);
+/* Appends "--KEY", "VALUE" to `words` for each value of a setting. */
+void child_add_options(struct buf *words, const char *key);
+/*
+ * Its arguments are the strings in `words`, which may be NULL, and its descriptors from 3 on are
+ * `fds`. If it dies before the end, so does the VM.
+ */
+int child_start(struct child *child, const char *program, const struct buf *words, const int *fds,
+		size_t fd_count, struct error *err);
 /* Reaps those that have exited; with `all`, waits for every one, killing any that lingers. */
 void children_reap(bool all);
 /* Makes sure that this one can do no more. */

@@ -60,6 +60,7 @@ void life_begin(void)
 	keeper.started_ns = clock_ns(CLOCK_REALTIME);
 	record_add(&launched, RECORD_TEXT, "name", keeper.store.name);
 	record_add(&launched, RECORD_TEXT, "mem", config_text(&keeper.config, "mem"));
+	ports_describe(&launched);
 	events_send(KEEPER_LAUNCHED, &launched);
 	if (keeper.bare)
 		life_ready();
@@ -76,6 +77,7 @@ void life_ready(void)
 	loop_timer_stop(&keeper.loop, &deadline);
 	keeper.state = RUNNING;
 	keeper.was_ready = true;
+	ports_open();
 	if (tinyvm_config_number(&keeper.config, "detach"))
 		keeper.owned = false;
 	control_state_changed();
@@ -163,6 +165,8 @@ void life_finish(void)
 
 	guest_catch_up();
 	control_close();
+	ports_close();
+	egress_finish();
 	children_flush_warning();
 	describe_end(&outcome);
 	if (keeper.persistent && keeper.was_ready)

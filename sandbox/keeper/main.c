@@ -14,7 +14,6 @@
 #define SETTING_PREFIX "setting."
 
 struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}, .monitor_fd = -1};
-static tinyvm_record request;
 static int signal_fd;
 
 static int read_request(struct error *err)
@@ -24,17 +23,19 @@ static int read_request(struct error *err)
 	struct frame frame;
 
 	if (frame_receive(KEEPER_OWNER_FD, &in, KEEPER_MAX_FRAME_BYTES, 0, &frame, err) < 0 ||
-	    !record_add_all(&request, "", frame.payload))
+	    !record_add_all(&keeper.request, "", frame.payload))
 		return -1;
 	while (record_next(&frame.payload, &entry)) {
 		if (!strncmp(entry.key, SETTING_PREFIX, strlen(SETTING_PREFIX)))
 			record_add(&keeper.config.values, entry.kind,
 				   entry.key + strlen(SETTING_PREFIX), entry.value);
 	}
-	snprintf(keeper.store.home, sizeof(keeper.store.home), "%s", record_text(&request, "home"));
-	keeper.prefix = record_text(&request, "prefix");
-	keeper.bare = !strcmp(record_text(&request, "mode"), "bare");
-	keeper.restarted = !strcmp(record_text(&request, "mode"), "start");
+	snprintf(keeper.store.home, sizeof(keeper.store.home), "%s",
+		 record_text(&keeper.request, "home"));
+	keeper.prefix = record_text(&keeper.request, "prefix");
+	keeper.bare = !strcmp(record_text(&keeper.request, "mode"), "bare");
+	keeper.restarted =
+		!keeper.bare && strcmp(record_text(&keeper.request, "mode"), "create") != 0;
 	return 0;
 }
 

@@ -125,8 +125,7 @@ int monitor_spawn(struct error *err)
 	if (setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
 	    loop_watch(&keeper.loop, ends[0], EPOLLIN, on_message, NULL) < 0)
 		return error_sys(err, "cannot start tinyvm-monitor");
-	return child_start(&keeper.monitor, (const char *[]){"tinyvm-monitor", NULL}, &theirs, 1,
-			   err);
+	return child_start(&keeper.monitor, "tinyvm-monitor", NULL, &theirs, 1, err);
 }
 
 static int add_kernel(struct launch *launch, struct error *err)
@@ -177,8 +176,9 @@ int monitor_launch(struct error *err)
 		return error_set(err, EINVAL,
 				 "the stored settings are damaged; start it with --cpus and --mem");
 	/* The user's own mistakes are named first, and files are written last. */
-	if (add_kernel(&launch, err) == 0 && storage_add_disks(&launch, err) == 0 &&
-	    network_attach(&launch, err) == 0 &&
+	if (add_kernel(&launch, err) == 0 && ports_attach(err) == 0 &&
+	    shares_attach(&launch, err) == 0 && network_attach(&launch, err) == 0 &&
+	    storage_add_disks(&launch, err) == 0 &&
 	    (launch.config.kvm_fd = launch_add_fd(&launch, kvm_open(err))) >= 0 &&
 	    console_attach(&launch, err) == 0) {
 		result = io_send_message(keeper.monitor_fd, &launch.config, sizeof(launch.config),

@@ -18,7 +18,7 @@
 #define TEXT_OF(macro) STRINGIFY(macro)
 
 static struct child helper;
-static int helper_end = -1;
+static int helper_end = -1, broker_end = -1;
 
 static const char *mode(void)
 {
@@ -38,12 +38,17 @@ static bool is_tap(void)
  * it. */
 static void on_first_frame(void *context, uint32_t events)
 {
+	AUTO_BUF struct buf words = {0};
 	struct error err;
 
 	(void)context;
+	if (egress_net_option())
+		buf_put_string(&words, egress_net_option());
 	if (!(events & EPOLLHUP) && keeper.state != ENDED &&
-	    child_start(&helper, (const char *[]){"tinyvm-net", NULL}, &helper_end, 1, &err) < 0)
+	    child_start(&helper, "tinyvm-net", &words, (int[]){helper_end, broker_end},
+			broker_end < 0 ? 1 : 2, &err) < 0)
 		life_end("failed", &err);
+	close_fd(&broker_end);
 	loop_close(&keeper.loop, &helper_end);
 }
 
@@ -85,13 +90,11 @@ static int open_tap(const char *name, struct monitor_config *config, struct erro
 	return take_fd(&fd);
 }
 
-/* Locally administered, and the same at every start of a named sandbox. FNV-1a. */
+/* Locally administered, and the same at every start of a named sandbox. */
 static void choose_mac(uint8_t mac[6])
 {
-	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+	uint64_t hash = text_hash(keeper.store.name);
 
-	for (const char *at = keeper.store.name; *at; at++)
-		hash = (hash ^ (uint8_t)*at) * UINT64_C(0x100000001b3);
 	memcpy(mac, &hash, 6);
 	mac[0] = 0x02;
 }
@@ -105,6 +108,13 @@ int network_attach(struct launch *launch, struct error *err)
 		if (config_text(&keeper.config, tap_only[i]))
 			return error_set(err, EINVAL, "--%s goes with --net tap:NAME", tap_only[i]);
 	}
+	if (egress_net_option() && (keeper.bare || strcmp(mode(), "public") != 0))
+		return error_set(
+			err, EINVAL,
+			"--allow and --secret work only with `run` and --net public, not with %s",
+			keeper.bare ? "`boot`" : mode());
+	if (egress_attach(&broker_end, err) < 0)
+		return -1;
 	config->net_fd = -1;
 	if (!strcmp(mode(), "none"))
 		return 0;

@@ -26,8 +26,8 @@ static int load_settings(struct error *err)
 					 "sandbox '%s' has the setting '%s'; use a newer tinyvm",
 					 keeper.store.name, entry.key);
 	}
-	record_remove(&changes.values, "image");
-	config_merge(&keeper.config, &changes, 0);
+	config_restart(&keeper.config, &changes,
+		       !strcmp(record_text(&keeper.request, "mode"), "replace"));
 	record_clear(&changes.values);
 	return 0;
 }

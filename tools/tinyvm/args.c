@@ -39,7 +39,6 @@ static const char *option_name(size_t index, void *context)
 struct parser {
 	struct invocation *call;
 	char **next;
-	tinyvm_record settings; /* applied after every --config, wherever that stood */
 	struct error *err;
 };
 
@@ -55,12 +54,8 @@ static int take(struct parser *parser, const tinyvm_option *option, const char *
 	if (!value)
 		return error_set(parser->err, EINVAL, "--%s needs a value: --%s %s", option->name,
 				 option->name, option->argument);
-	if (option->flags & OWN_OPTION)
-		record_add(&parser->call->own, RECORD_TEXT, option->name, value);
-	else if (!strcmp(option->name, "config"))
-		return tinyvm_config_set(parser->call->config, option->name, value, parser->err);
-	else
-		record_add(&parser->settings, RECORD_TEXT, option->name, value);
+	record_add(option->flags & OWN_OPTION ? &parser->call->own : &parser->call->settings,
+		   RECORD_TEXT, option->name, value);
 	return 0;
 }
 
@@ -140,11 +135,25 @@ static int take_words(struct parser *parser)
 	return 0;
 }
 
+int args_apply(struct invocation *call, struct error *err)
+{
+	struct record_entry entry;
+
+	for (int files = 1; files >= 0; files--) {
+		for (struct reader all = record_reader(&call->settings);
+		     record_next(&all, &entry);) {
+			if ((strcmp(entry.key, "config") == 0) == files &&
+			    tinyvm_config_set(call->config, entry.key, entry.value, err) < 0)
+				return files ? -1 : error_set(err, err->code, "--%s", err->text);
+		}
+	}
+	return 0;
+}
+
 int args_parse(struct invocation *call, char **argv, struct error *err)
 {
 	const struct subcommand *subcommand = call->subcommand;
-	struct parser parser = {call, argv, .err = err};
-	struct record_entry entry;
+	struct parser parser = {call, argv, err};
 	size_t count = 0;
 
 	while (argv[count])
@@ -152,12 +161,8 @@ int args_parse(struct invocation *call, char **argv, struct error *err)
 	call->operands = calloc(count + 1, sizeof(*argv));
 	int result = call->operands ? take_words(&parser) : error_set(err, ENOMEM, "out of memory");
 
-	for (struct reader all = record_reader(&parser.settings);
-	     !result && record_next(&all, &entry);) {
-		if (tinyvm_config_set(call->config, entry.key, entry.value, err) < 0)
-			result = error_set(err, err->code, "--%s", err->text);
-	}
-	record_clear(&parser.settings);
+	if (!result)
+		result = args_apply(call, err);
 	if (!result && (call->operand_count < subcommand->min_operands ||
 			call->operand_count > subcommand->max_operands))
 		return error_set(err, EINVAL, "too %s arguments; usage: tinyvm %s %s",

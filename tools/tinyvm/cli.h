@@ -20,11 +20,16 @@ struct invocation {
 	size_t operand_count;
 	char **command; /* NULL-terminated, perhaps empty */
 	uint64_t started_ns;
+	tinyvm_record settings; /* as they were typed */
+	bool has_profile;
+	bool created,
+		joined; /* what `run` did to get its sandbox; neither, if it started a kept one */
 };
 
 struct subcommand {
 	const char *name, *usage, *summary;
-	/* Returns the exit status, or -1 with the error. */
+	/* Returns the exit status, or -1 with the error. NULL if it is libexec/tinyvm/tinyvm-NAME.
+	 */
 	int (*run)(struct invocation *call, struct error *err);
 	size_t min_operands, max_operands;
 	unsigned settings;		      /* a TINYVM_FOR_* bit */
@@ -38,6 +43,8 @@ const struct subcommand *subcommand_at(size_t index);
 /* args.c. Returns 1 if --help was asked for. */
 int args_parse(struct invocation *call, char **argv, struct error *err);
 bool args_has(const struct invocation *call, const char *own_option);
+/* Applies what was typed to the config: every --config first, wherever it stood. */
+int args_apply(struct invocation *call, struct error *err);
 /* The subcommand's options of both kinds, in one form. False after the last. */
 bool args_option_at(const struct subcommand *subcommand, size_t index, tinyvm_option *option);
 
@@ -70,6 +77,19 @@ typedef int subcommand_fn(struct invocation *call, struct error *err);
 subcommand_fn run_run, run_exec, run_attach;
 /* NULL gives 0. */
 int parse_session(const char *text, uint32_t *session, struct error *err);
+/* Adds NAME=VALUE unless the user has set NAME. */
+int add_default_variable(tinyvm_config *config, const char *pair, struct error *err);
+/* access.c */
+subcommand_fn run_allow, run_port;
+void access_report_ports(tinyvm *vm);
+void access_report_denials(const struct invocation *call, tinyvm *vm, const tinyvm_record *outcome);
+/* profile.c. Mirrors are slow to find, so they are added only to a sandbox that is being created.
+ */
+int profile_apply(struct invocation *call, struct error *err);
+int profile_add_mirrors(tinyvm_config *config, struct error *err);
+void profile_announce(const struct invocation *call, const char *sandbox, const char *remark);
+/* project.c */
+tinyvm *project_sandbox(struct invocation *call, struct error *err);
 /* boot.c */
 subcommand_fn run_boot;
 /* manage.c */

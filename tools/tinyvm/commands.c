@@ -8,6 +8,7 @@ static const struct own_option rm_options[] = {
 	{'f', "force", NULL, "Kill it first if it is running"}, {0}};
 static const struct own_option logs_options[] = {
 	{'f', "follow", NULL, "Go on until the sandbox stops"},
+	{0, "net", NULL, "Show the allow-list's decisions instead"},
 	{0, "raw", NULL, "Print only the output, byte for byte, on stdout and stderr"},
 	{0}};
 
@@ -23,6 +24,10 @@ static const struct subcommand subcommands[] = {
 	 .run = run_logs, 1, 2, .own_options = logs_options},
 	{"cp", "SOURCE DEST", "Copy a file or a tree; one side is NAME:PATH",
 	 .run = run_cp, 2, 2},
+	{"allow", "NAME RULE...", "Add to a sandbox's allow-list",
+	 .run = run_allow, 2, SIZE_MAX},
+	{"port", "NAME [[HOST_PORT:]GUEST_PORT]", "Publish a port of a running sandbox and print its URL, or list them",
+	 .run = run_port, 1, 2},
 	{"ls", "[OPTIONS]", "List sandboxes",
 	 .run = run_ls, .own_options = ls_options},
 	{"inspect", "[OPTIONS] NAME", "Show a sandbox's state, settings and processes",
@@ -45,6 +50,8 @@ static const struct subcommand subcommands[] = {
 	 .run = run_prune},
 	{"boot", "[OPTIONS] [IMAGE]", "Boot any kernel on a bare machine, with its console on the terminal",
 	 .run = run_boot, 0, 1, TINYVM_FOR_BOOT},
+	{"bench", "[OPTIONS] ...", "Time repeated boots, with statistics",
+	 .run = NULL},
 	{"doctor", "[OPTIONS]", "Say what this host can do, and how to mend what it cannot",
 	 .run = run_doctor, .own_options = json},
 };

@@ -13,7 +13,7 @@
 
 struct view {
 	uint32_t only_session; /* or 0 */
-	bool raw;
+	bool raw, network;
 	/* The line of output that is being gathered. */
 	struct buf line;
 	tinyvm_event source;
@@ -128,8 +128,15 @@ static int show_entry(void *context, uint64_t time_ns, const tinyvm_event *entry
 	bool is_output =
 		entry->session && (entry->type == TINYVM_STDOUT || entry->type == TINYVM_STDERR);
 
-	if (view->only_session && entry->session != view->only_session)
+	if ((view->only_session && entry->session != view->only_session) ||
+	    view->network != (entry->type == TINYVM_NETWORK))
 		return 0;
+	if (view->network) {
+		AUTO_FREE char *line = strndup(entry->data, entry->size);
+
+		print_safely(line ? line : "");
+		return putchar('\n') == EOF || fflush(stdout) == EOF;
+	}
 	if (view->raw)
 		return is_output &&
 		       io_write_all(entry->type == TINYVM_STDOUT ? STDOUT_FILENO : STDERR_FILENO,
@@ -150,7 +157,7 @@ static int show_entry(void *context, uint64_t time_ns, const tinyvm_event *entry
 
 int run_logs(struct invocation *call, struct error *err)
 {
-	struct view view = {.raw = args_has(call, "raw")};
+	struct view view = {.raw = args_has(call, "raw"), .network = args_has(call, "net")};
 
 	if (parse_session(call->operands[1], &view.only_session, err) < 0)
 		return -1;

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "sandbox/spawn.h"
 #include "tools/tinyvm/cli.h"
 
 void say(const char *format, ...)
@@ -52,6 +53,19 @@ static const struct subcommand *find_subcommand(const char *name, struct error *
 	return NULL;
 }
 
+/* Such a subcommand adds nothing to the start-up of the others. */
+static int run_elsewhere(char **argv, struct error *err)
+{
+	char prefix[PATH_MAX], path[PATH_MAX + 64];
+
+	if (install_prefix(prefix, err) < 0)
+		return -1;
+	snprintf(path, sizeof(path), "%s/libexec/tinyvm/tinyvm-%.32s", prefix, argv[0]);
+	argv[0] = path;
+	execv(path, argv);
+	return error_sys(err, "cannot start %s", path);
+}
+
 static int dispatch(struct invocation *call, char **argv, struct error *err)
 {
 	if (!argv[0])
@@ -72,6 +86,8 @@ static int dispatch(struct invocation *call, char **argv, struct error *err)
 	if (!(call->subcommand = find_subcommand(argv[help], err)) ||
 	    !(call->config = tinyvm_config_new(err)))
 		return -1;
+	if (!call->subcommand->run)
+		return run_elsewhere(help ? (char *[]){argv[1], "--help", NULL} : argv, err);
 	int parsed = help ? 1 : args_parse(call, argv + 1, err);
 
 	if (parsed > 0)

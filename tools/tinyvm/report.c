@@ -129,6 +129,8 @@ int report_ending(const struct invocation *call, tinyvm *vm, struct ending *endi
 	if (vm)
 		report_warnings(vm);
 	explain(call, outcome, ending);
+	if (vm && call->subcommand->run == run_run)
+		access_report_denials(call, vm, outcome);
 	if (timeline && *record_text(outcome, "time.vm_created")) {
 		timeline_report(call, outcome, initcalls, strcmp(timeline, "-") ? &phases : NULL);
 		failed |= strcmp(timeline, "-") ? write_json(call, "timeline", &phases) : 0;

@@ -22,15 +22,15 @@ static int copy_window(tinyvm_config *config, struct error *err)
 	return tinyvm_config_set(config, "tty-size", text, err);
 }
 
-static bool sets_variable(const tinyvm_record *record, const char *key, const char *pair)
+int add_default_variable(tinyvm_config *config, const char *pair, struct error *err)
 {
 	const char *own;
 
-	for (size_t i = 0; record && (own = tinyvm_record_get(record, key, i)); i++) {
+	for (size_t i = 0; (own = tinyvm_config_get(config, "env", i)); i++) {
 		if (!strncmp(own, pair, strcspn(pair, "=") + 1))
-			return true;
+			return 0;
 	}
-	return false;
+	return tinyvm_config_set(config, "env", pair, err);
 }
 
 /* What a command takes from where it is typed. None of it is stored with the sandbox. */
@@ -46,8 +46,7 @@ static int add_surroundings(tinyvm_config *config, struct error *err)
 
 	for (char **pair = environ; *pair; pair++) {
 		if (strchr(*pair, '=') && is_passed_on(*pair, has_terminal) &&
-		    !sets_variable(&config->values, "env", *pair) &&
-		    tinyvm_config_set(config, "env", *pair, err) < 0)
+		    add_default_variable(config, *pair, err) < 0)
 			return -1;
 	}
 	return has_terminal ? copy_window(config, err) : 0;
@@ -77,13 +76,13 @@ static void execute(struct invocation *call, tinyvm *vm, struct ending *ending)
 
 /* A sandbox that could not do what it was made for goes again, so that the same command can be
  * retried. */
-static void finish_detached(tinyvm *vm, struct ending *ending)
+static void finish_detached(const struct invocation *call, tinyvm *vm, struct ending *ending)
 {
 	struct error ignored;
 
 	if (ending->status == 0)
 		puts(tinyvm_name(vm));
-	else if (tinyvm_kill(vm, &ignored) == 0)
+	else if (!call->joined && tinyvm_stop(vm, 0, &ignored) == 0 && call->created)
 		tinyvm_remove(vm, &ignored);
 }
 
@@ -105,6 +104,8 @@ static void finish_attached(tinyvm *vm, struct ending *ending)
 
 int run_run(struct invocation *call, struct error *err)
 {
+	if (profile_apply(call, err) < 0)
+		return -1;
 	tinyvm_config *config = call->config;
 	bool detach = tinyvm_config_number(config, "detach");
 	struct ending ending = {.status = -1};
@@ -124,10 +125,12 @@ int run_run(struct invocation *call, struct error *err)
 				 "--timeline runs to the VM's end, so it cannot go with --detach");
 	if (report_prepare(call, err) < 0)
 		return -1;
-	AUTO_VM tinyvm *vm = tinyvm_create(config, TINYVM_NO_WAIT, &ending.text);
+	AUTO_VM tinyvm *vm = project_sandbox(call, &ending.text);
 
 	if (!vm)
 		return report_ending(call, NULL, &ending, NULL);
+	if (tinyvm_config_get(config, "publish", 0))
+		access_report_ports(vm);
 	if (detach && tinyvm_wait(vm, TINYVM_READY, -1, &ending.text) < 0)
 		return report_ending(call, vm, &ending, NULL);
 	if (detach && !call->command[0] && !tinyvm_config_number(config, "tty"))
@@ -137,7 +140,10 @@ int run_run(struct invocation *call, struct error *err)
 	if (ending.reason && tinyvm_config_number(config, "initcalls") &&
 	    !(initcalls = tinyvm_initcalls(vm, err)))
 		say("%s", err->text);
-	(detach ? finish_detached : finish_attached)(vm, &ending);
+	if (detach)
+		finish_detached(call, vm, &ending);
+	else if (!call->joined)
+		finish_attached(vm, &ending);
 	return report_ending(call, vm, &ending, initcalls);
 }
 

@@ -1,4 +1,4 @@
-/* Listens on host.internal for each --host-port, and carries connections to the host over vsock. */
+/* Carries TCP connections over vsock: out for --host-port, and in for --publish. */
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
@@ -49,4 +49,36 @@ int host_ports_listen(struct error *err)
 			return error_sys(err, "the guest cannot offer host port %s", text);
 	}
 	return 0;
+}
+
+/* A server that binds "localhost" may have taken either address. */
+static int connect_loopback(uint16_t port)
+{
+	struct sockaddr_in v4 = {AF_INET, htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	struct sockaddr_in6 v6 = {AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
+	AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	if (connect(fd, (struct sockaddr *)&v4, sizeof(v4)) == 0)
+		return take_fd(&fd);
+	close_fd(&fd);
+	fd = socket(AF_INET6, SOCK_STREAM, 0);
+	return connect(fd, (struct sockaddr *)&v6, sizeof(v6)) == 0 ? take_fd(&fd) : -1;
+}
+
+void ports_forward(uint32_t ticket, uint16_t port)
+{
+	pid_t pid = fork_worker(STDIN_FILENO);
+
+	if (pid > 0)
+		return;
+	/* Even a connection that cannot be served is fetched, so that the host lets go of it. */
+	AUTO_CLOSE int host_fd = host_connect(AGENT_TICKET_PORT_BASE + ticket);
+
+	if (pid < 0)
+		return;
+	int fd = host_fd < 0 ? -1 : connect_loopback(port);
+
+	if (fd >= 0)
+		relay(fd, host_fd);
+	_exit(0);
 }

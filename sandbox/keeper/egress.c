@@ -1,0 +1,218 @@
+/* Starts tinyvm-broker, passes rules to it, and takes its decisions for the log. */
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "common/broker_proto.h"
+#include "common/io.h"
+#include "sandbox/keeper/keeper.h"
+
+#define PATIENCE_NS (30 * NS_PER_S)
+#define MAX_CA_BYTES MIB
+#define MAX_SETUP_BYTES (2 * MIB)
+#define CERTIFICATE_BEGIN "-----BEGIN CERTIFICATE-----"
+#define CERTIFICATE_END "-----END CERTIFICATE-----"
+
+static struct child broker;
+static int control_fd = -1;
+static bool started;
+static struct buf guest_setup; /* placeholders and CAs */
+static size_t hint_count;
+
+static bool has_allow_list(void)
+{
+	return tinyvm_config_number(&keeper.config, "allow-list");
+}
+
+const char *egress_net_option(void)
+{
+	if (has_allow_list())
+		return "--allow-list";
+	return config_text(&keeper.config, "secret") ? "--secrets" : NULL;
+}
+
+static void announce(const char *key, const char *rule)
+{
+	AUTO_RECORD tinyvm_record facts = {0};
+
+	record_add(&facts, RECORD_ITEM, key, rule);
+	events_send(KEEPER_FACTS, &facts);
+}
+
+/* Returns the kind of the message, 0 if none is waiting, and -1 once the broker has gone. */
+static int take_message(struct error *said)
+{
+	char message[BROKER_MESSAGE_MAX_BYTES + 1] = "";
+	ssize_t got = recv(control_fd, message, BROKER_MESSAGE_MAX_BYTES, MSG_DONTWAIT);
+	const char *text = message + 1;
+	struct rule rule;
+
+	if (got < 0 && errno == EAGAIN)
+		return 0;
+	if (got <= 0) {
+		loop_close(&keeper.loop, &control_fd);
+		return error_set(said, EIO, "tinyvm-broker has ended");
+	}
+	if (*message == BROKER_LOG)
+		events_log(JOURNAL_NETWORK, (struct reader){.data = (const uint8_t *)text,
+							    .size_bytes = strlen(text)});
+	else if (*message == BROKER_HINT && rule_parse(&rule, text, said) == 0 &&
+		 hint_count++ < BROKER_MAX_HINTS)
+		announce("denied", text);
+	else if ((*message == BROKER_ENV || *message == BROKER_CA) && !started &&
+		 buf_size(&guest_setup) < MAX_SETUP_BYTES)
+		setup_put(&guest_setup, *message == BROKER_ENV ? "env" : "ca", text);
+	error_set(said, EINVAL, "%s", text);
+	return (uint8_t)*message;
+}
+
+/* Blocks for the broker's next OK or ERROR. */
+static int await_answer(struct error *err)
+{
+	for (uint64_t deadline_ns = now_ns() + PATIENCE_NS; now_ns() < deadline_ns;) {
+		int kind = take_message(err);
+
+		if (kind < 0 || kind == BROKER_OK || kind == BROKER_ERROR)
+			return kind == BROKER_OK ? 0 : -1;
+		if (!kind)
+			io_wait(control_fd, POLLIN, deadline_ns);
+	}
+	return error_set(err, ETIMEDOUT, "tinyvm-broker does not answer");
+}
+
+static void on_message(void *context, uint32_t events)
+{
+	struct error said;
+	int kind = take_message(&said);
+
+	(void)context;
+	(void)events;
+	if (kind == BROKER_ERROR)
+		life_end("failed", &said);
+	started |= kind == BROKER_OK;
+}
+
+/* Only the certificates go to the guest: the same file may hold a private key. */
+static int add_ca_file(const char *path, struct error *err)
+{
+	AUTO_BUF struct buf pem = {0};
+	size_t count = 0;
+
+	if (io_read_file(AT_FDCWD, path, MAX_CA_BYTES, &pem) < 0)
+		return error_sys(err, "--ca: cannot read %s", path);
+	const char *begin, *end = (const char *)buf_data(&pem);
+
+	for (; (begin = strstr(end, CERTIFICATE_BEGIN)) && (end = strstr(begin, CERTIFICATE_END));
+	     count++) {
+		buf_put_string(&guest_setup, "ca");
+		buf_put(&guest_setup, begin, (size_t)(end - begin));
+		buf_put_string(&guest_setup, CERTIFICATE_END "\n");
+	}
+	return count ? 0
+		     : error_set(err, EINVAL, "--ca: %s holds no certificate; give one in PEM form",
+				 path);
+}
+
+static int open_state(struct error *err)
+{
+	int fd = keeper.persistent ? openat(keeper.claim.dir_fd, STORE_BROKER,
+					    O_RDWR | O_CREAT | O_CLOEXEC, 0600)
+				   : memfd_create("broker", MFD_CLOEXEC);
+
+	return fd < 0 ? error_sys(err, "cannot keep the broker's state") : fd;
+}
+
+static int start_broker(int net_fd, struct error *err)
+{
+	const char *bundle = record_text(&keeper.request, "ca-bundle"), *rule;
+	AUTO_CLOSE int state_fd = open_state(err), values_fd = KEEPER_VALUES_FD;
+	AUTO_BUF struct buf words = {0};
+	int ends[2];
+
+	if (state_fd < 0)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
+	    loop_watch(&keeper.loop, ends[0], EPOLLIN, on_message, NULL) < 0)
+		return error_sys(err, "cannot start tinyvm-broker");
+	AUTO_CLOSE int theirs = ends[1];
+
+	control_fd = ends[0];
+	if (has_allow_list())
+		child_add_options(&words, "allow");
+	else
+		buf_put_string(&words, "--public");
+	for (size_t i = 0;
+	     has_allow_list() && (rule = tinyvm_config_get(&keeper.config, "added-allow", i)); i++)
+		setup_put(&words, "--allow", rule);
+	child_add_options(&words, "secret");
+	child_add_options(&words, "ca");
+	if (*bundle && config_text(&keeper.config, "secret"))
+		setup_put(&words, "--ca", bundle);
+	return child_start(&broker, "tinyvm-broker", &words,
+			   (int[]){theirs, net_fd, values_fd, state_fd}, 4, err);
+}
+
+int egress_attach(int *net_fd, struct error *err)
+{
+	const char *path;
+	int ends[2];
+
+	for (size_t i = 0; (path = tinyvm_config_get(&keeper.config, "ca", i)); i++) {
+		if (add_ca_file(path, err) < 0)
+			return -1;
+	}
+	if (!egress_net_option())
+		return 0;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_sys(err, "cannot start tinyvm-broker");
+	AUTO_CLOSE int theirs = ends[1];
+
+	*net_fd = ends[0];
+	return start_broker(theirs, err);
+}
+
+/* It has had all of the guest's boot in which to start. */
+static int await_start(struct error *err)
+{
+	if (!started && egress_net_option() && await_answer(err) < 0)
+		return -1;
+	started = true;
+	return 0;
+}
+
+int egress_describe(struct buf *setup, struct error *err)
+{
+	if (await_start(err) < 0)
+		return -1;
+	buf_put(setup, buf_data(&guest_setup), buf_size(&guest_setup));
+	return 0;
+}
+
+int egress_allow(const char *rule, struct error *err)
+{
+	static size_t announced;
+	AUTO_BUF struct buf message = {0};
+
+	if (config_add_rule(&keeper.config, keeper.store.name, rule, err) < 0)
+		return -1;
+	buf_printf(&message, "%c%s", BROKER_ALLOW, rule);
+	if (io_send_message(control_fd, buf_data(&message), buf_size(&message), NULL, 0) < 0)
+		return error_sys(err, "cannot reach tinyvm-broker");
+	if (await_answer(err) < 0)
+		return -1;
+	if (announced++ < BROKER_MAX_HINTS)
+		announce("allowed", rule);
+	events_remark("%s was added to the allow-list", rule);
+	return keeper.persistent ? storage_store_settings(err) : 0;
+}
+
+void egress_finish(void)
+{
+	struct error ignored;
+
+	/* It then sends its last lines and exits. */
+	if (control_fd >= 0 && shutdown(control_fd, SHUT_WR) == 0)
+		await_answer(&ignored);
+}
