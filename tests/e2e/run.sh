@@ -29,6 +29,12 @@ cp -a "$source"/{tests,docs,README.md} "$work"
 
 as_user=()
 if [ "$(id -u)" = 0 ]; then
+	# The lab is thrown away, so there the tests may have a cgroup of their own.
+	if [ -n "${TINYVM_LAB:-}" ]; then
+		mkdir "/sys/fs/cgroup/tests.$$"
+		chown -R "$TEST_UID" "/sys/fs/cgroup/tests.$$"
+		echo $$ >"/sys/fs/cgroup/tests.$$/cgroup.procs"
+	fi
 	chown -R "$TEST_UID:$TEST_GID" "$work"
 	as_user=(setpriv --reuid "$TEST_UID" --regid "$TEST_GID" --groups "$(stat -c %g /dev/kvm)")
 	# A /dev/kvm that only root may open leaves no choice.
