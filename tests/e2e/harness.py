@@ -23,11 +23,19 @@ SOURCE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file_
 PATIENCE = 600
 # A small guest boots soonest, and a busy emulated host may be very slow.
 SMALL = ("--mem", "128M", "--boot-timeout", f"{PATIENCE}s")
+# A launcher. The suite may have been started in the background or under nohup.
+DEFAULT_SIGNALS = ("env", "--default-signal")
 
 
 def scaled(quick, full):
     """A count or a size: the small one in `make test`, the whole one in `make soak`."""
     return full if os.environ.get("TINYVM_SOAK") else quick
+
+
+def with_mounts(script):
+    """A launcher that runs the script in a mount namespace of its own, then drops the right to."""
+    return ("unshare", "--map-root-user", "--mount", "sh", "-ec",
+            f'{script}\nexec setpriv --bounding-set=-all "$@"', "sh")
 
 
 def wait_until(condition, what):
@@ -123,10 +131,14 @@ class Case(unittest.TestCase):
             cls.tinyvm("rm", "--force", *names, status=None)
 
     @classmethod
-    def tinyvm(cls, *args, status=0, input=b"", **options):
-        """Runs the command to its end, and checks its status unless that is None."""
+    def tinyvm(cls, *args, status=0, input=b"", launcher=(), **options):
+        """Runs the command to its end, and checks its status unless that is None.
+
+        A launcher is a command that prepares something and then runs its other arguments.
+        """
         options = {"env": cls.env, "cwd": cls.scratch, **options}
-        result = subprocess.run([TINYVM, *args], input=input, capture_output=True, timeout=PATIENCE, **options)
+        result = subprocess.run([*launcher, TINYVM, *args], input=input, capture_output=True, timeout=PATIENCE,
+                                **options)
         if status is not None and result.returncode != status:
             raise AssertionError(f"tinyvm {str(args)[:500]} exited {result.returncode}, not {status}\n"
                                  f"stdout: {result.stdout[-2000:]!r}\nstderr: {result.stderr[-4000:]!r}")
@@ -151,10 +163,19 @@ class Case(unittest.TestCase):
     def inspect(cls, name):
         return json.loads(cls.tinyvm("inspect", "--json", name).stdout)
 
-    def spawn(self, *args, **options):
+    @classmethod
+    def make_file(cls, name, data=b"", size=None):
+        """Writes a file in the scratch folder, sparse up to the size, and returns its path."""
+        with open(f"{cls.scratch}/{name}", "wb") as file:
+            file.write(data)
+            file.truncate(size)
+        return file.name
+
+    def spawn(self, *args, launcher=(), **options):
         """Starts the command on pipes. It is killed, if need be, when the test ends."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen([TINYVM, *args], **{"env": self.env, "cwd": self.scratch, **pipes, **options})
+        process = subprocess.Popen([*launcher, TINYVM, *args],
+                                   **{"env": self.env, "cwd": self.scratch, **pipes, **options})
         self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)
         return process

@@ -1,0 +1,51 @@
+/* fill_memory MIB marks that many MiB page by page, checks them, and prints the MiB above 4 GiB. */
+#include <err.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define PAGE_BYTES 4096
+#define PAGES_PER_MIB 256
+#define FIRST_HIGH_FRAME (UINT64_C(1) << 20)
+#define FRAME_MASK ((UINT64_C(1) << 55) - 1)
+
+struct page {
+	volatile size_t mark;
+	char rest[PAGE_BYTES - sizeof(size_t)];
+};
+
+static size_t count_high_pages(const struct page *pages, size_t count)
+{
+	FILE *map = fopen("/proc/self/pagemap", "r");
+	size_t high = 0;
+	uint64_t entry;
+
+	if (!map || fseek(map, (long)((uintptr_t)pages / PAGE_BYTES * sizeof(entry)), SEEK_SET) < 0)
+		err(1, "pagemap");
+	while (count-- && fread(&entry, sizeof(entry), 1, map))
+		high += (entry & FRAME_MASK) >= FIRST_HIGH_FRAME;
+	fclose(map);
+	return high;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 2)
+		errx(2, "usage: fill_memory MIB");
+	size_t count = strtoul(argv[1], NULL, 10) * PAGES_PER_MIB;
+	struct page *pages = mmap(NULL, count * PAGE_BYTES, PROT_READ | PROT_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (pages == MAP_FAILED)
+		err(1, "mmap");
+	madvise(pages, count * PAGE_BYTES, MADV_HUGEPAGE);
+	for (size_t i = 0; i < count; i++)
+		pages[i].mark = ~i;
+	for (size_t i = 0; i < count; i++) {
+		if (pages[i].mark != ~i)
+			errx(1, "page %zu has changed", i);
+	}
+	printf("%zu\n", count_high_pages(pages, count) / PAGES_PER_MIB);
+	return 0;
+}
