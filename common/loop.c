@@ -10,6 +10,7 @@ struct loop_watch {
 	loop_fd_fn *ready; /* NULL if the descriptor is not watched */
 	void *context;
 	uint32_t events;
+	uint32_t generation; /* tells this descriptor from earlier ones with its number */
 };
 
 int loop_init(struct loop *loop, struct error *err)
@@ -50,19 +51,20 @@ static int make_room(struct loop *loop, size_t fd)
 
 int loop_watch(struct loop *loop, int fd, uint32_t events, loop_fd_fn *ready, void *context)
 {
-	struct epoll_event event = {.events = events, .data.fd = fd};
-	const struct loop_watch *old = find_watch(loop, fd);
-
 	if (fd < 0) {
 		errno = EBADF;
 		return -1;
 	}
 	if (make_room(loop, (size_t)fd) < 0)
 		return -1;
+	const struct loop_watch *old = find_watch(loop, fd);
+	uint32_t generation = loop->watches[fd].generation + !old;
+	struct epoll_event event = {events, {.u64 = (uint64_t)generation << 32 | (uint32_t)fd}};
+
 	if ((!old || old->events != events) &&
 	    epoll_ctl(loop->epoll_fd, old ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event) < 0)
 		return -1;
-	loop->watches[fd] = (struct loop_watch){ready, context, events};
+	loop->watches[fd] = (struct loop_watch){ready, context, events, generation};
 	return 0;
 }
 
@@ -99,7 +101,7 @@ void loop_timer_start(struct loop *loop, struct loop_timer *timer, uint64_t dela
 	struct loop_timer **link = &loop->timers;
 
 	loop_timer_stop(loop, timer);
-	timer->deadline_ns = now_ns() + delay_ns;
+	timer->deadline_ns = now_ns() + MIN(delay_ns, (uint64_t)INT64_MAX);
 	while (*link && (*link)->deadline_ns <= timer->deadline_ns)
 		link = &(*link)->next;
 	timer->next = *link;
@@ -129,9 +131,10 @@ void loop_run_once(struct loop *loop, int timeout_ms)
 	if (loop->lock)
 		pthread_mutex_lock(loop->lock);
 	for (int i = 0; i < count; i++) {
-		const struct loop_watch *watch = find_watch(loop, events[i].data.fd);
+		const struct loop_watch *watch =
+			find_watch(loop, (int)(uint32_t)events[i].data.u64);
 
-		if (watch)
+		if (watch && watch->generation == events[i].data.u64 >> 32)
 			watch->ready(watch->context, events[i].events);
 	}
 	uint64_t now = loop->timers ? now_ns() : 0;
