@@ -1,6 +1,7 @@
 /* Formats errors, and keeps outside text in them printable. */
 #include "common/error.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -46,13 +47,21 @@ void text_make_printable(char *text, size_t size_bytes)
 /* Either part may point into the error itself. */
 static void compose(struct error *err, const char *suffix, const char *format, va_list args)
 {
-	char text[ERROR_TEXT_BYTES];
+	char text[2 * PATH_MAX + ERROR_TEXT_BYTES];
 
 	vsnprintf(text, sizeof(text), format, args);
 	size_t length = strlen(text);
 
 	if (suffix && snprintf(text + length, sizeof(text) - length, ": %s", suffix) > 0)
 		length = strlen(text);
+	/* What makes a text too long is a name in its middle; the cause is at its end. */
+	if (length >= ERROR_TEXT_BYTES) {
+		const size_t half = ERROR_TEXT_BYTES / 2;
+
+		memset(text + half - 3, '.', 3);
+		memmove(text + half, text + length + 1 - half, half);
+		length = ERROR_TEXT_BYTES - 1;
+	}
 	text_make_printable(text, length);
 	memcpy(err->text, text, length + 1);
 }
