@@ -308,6 +308,8 @@ int disk_init(struct disk *disk, const struct disk_config *config, struct hostio
 	disk->io = io;
 	disk->config = *config;
 	disk->waiting_end = &disk->waiting;
+	/* The files' last writer may have been killed before it synced them. */
+	disk->unsynced = !config->throwaway && !config->read_only;
 	if (config->layer_fd < 0)
 		return 0;
 	disk->layout = layer_layout_for(config->size_bytes);

@@ -46,7 +46,7 @@ struct disk {
 	struct layer_layout layout;
 	uint8_t *bitmap;      /* NULL without a layer */
 	bool *bitmap_changed; /* by block of the bitmap, since it was last stored */
-	bool unsynced;	      /* something was written since the last flush */
+	bool unsynced;	      /* something may have been written since the last flush */
 	int sync_failure;     /* the host may have dropped data, so no later flush can succeed */
 	size_t changes_running;
 	bool exclusive, admitting;
