@@ -125,6 +125,8 @@ static void end(struct connection *conn)
 {
 	if (conn->state == CALLING)
 		say(conn->stream.fd, "ERR nothing in the guest listens on that port\n");
+	if (conn->state == OPEN)
+		vsock_stream_guest_shut(&conn->stream, VSOCK_SHUT_BOTH);
 	conn->state = DRAINING;
 	conn->owed_op = 0;
 }
@@ -228,8 +230,7 @@ static bool apply_packet(struct connection *conn, const struct virtio_vsock_hdr 
 		span_truncate(payload, header->len);
 		return payload->size_bytes == header->len && vsock_stream_write(stream, payload);
 	case VIRTIO_VSOCK_OP_SHUTDOWN:
-		stream->guest_shut |= header->flags & VSOCK_SHUT_BOTH;
-		vsock_stream_flush(stream);
+		vsock_stream_guest_shut(stream, header->flags);
 		return stream->guest_shut != VSOCK_SHUT_BOTH;
 	case VIRTIO_VSOCK_OP_CREDIT_REQUEST:
 		stream->credit_requested = true;

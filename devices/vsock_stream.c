@@ -5,7 +5,8 @@
 
 #define MAX_PACKET_BYTES (64 * 1024)
 
-void vsock_stream_flush(struct vsock_stream *stream)
+/* Writes what the host takes of the backlog, and passes on the guest's shutdown after it. */
+static void flush(struct vsock_stream *stream)
 {
 	size_t before = buf_size(&stream->backlog);
 
@@ -19,6 +20,15 @@ void vsock_stream_flush(struct vsock_stream *stream)
 	buf_free(&stream->backlog);
 	if (stream->guest_shut & VIRTIO_VSOCK_SHUTDOWN_SEND)
 		shutdown(stream->fd, SHUT_WR);
+}
+
+void vsock_stream_guest_shut(struct vsock_stream *stream, uint32_t shut)
+{
+	/* Not after the backlog: a host that is blocked in a write would never take that. */
+	if (shut & ~stream->guest_shut & VIRTIO_VSOCK_SHUTDOWN_RCV)
+		shutdown(stream->fd, SHUT_RD);
+	stream->guest_shut |= shut & VSOCK_SHUT_BOTH;
+	flush(stream);
 }
 
 bool vsock_stream_write(struct vsock_stream *stream, struct span *data)
@@ -51,7 +61,7 @@ void vsock_stream_on_events(struct vsock_stream *stream, uint32_t epoll_events)
 	if (epoll_events & (EPOLLHUP | EPOLLERR))
 		stream->host_shut |= VIRTIO_VSOCK_SHUTDOWN_RCV;
 	if (buf_size(&stream->backlog))
-		vsock_stream_flush(stream);
+		flush(stream);
 }
 
 /* How many bytes may go to the guest now. */

@@ -21,8 +21,8 @@ struct vsock_stream {
 
 /* False if the guest overran its credit. */
 bool vsock_stream_write(struct vsock_stream *stream, struct span *data);
-/* Writes what the host takes of the backlog, and passes on the guest's shutdown after it. */
-void vsock_stream_flush(struct vsock_stream *stream);
+/* Passes VIRTIO_VSOCK_SHUTDOWN_* bits on to the host. */
+void vsock_stream_guest_shut(struct vsock_stream *stream, uint32_t shut);
 void vsock_stream_on_events(struct vsock_stream *stream, uint32_t epoll_events);
 
 bool vsock_stream_has_packet(const struct vsock_stream *stream);
