@@ -160,7 +160,8 @@ static int load_bzimage(struct load *load, struct error *err)
 	    !(setup->xloadflags & XLF_KERNEL_64))
 		return error_set(err, EINVAL, "it has no 64-bit entry point; use an x86-64 kernel");
 	/* syssize is rounded up to 16 bytes. */
-	if (ALIGN_UP(size_bytes, 16) < (uint64_t)setup->syssize * 16)
+	if (ALIGN_UP(size_bytes, 16) < (uint64_t)setup->syssize * 16 ||
+	    size_bytes <= BZIMAGE_64_BIT_ENTRY)
 		return cut_short(err);
 	load->entry.address = setup->pref_address + BZIMAGE_64_BIT_ENTRY;
 	return place(load, offset, size_bytes, setup->pref_address,
