@@ -27,15 +27,27 @@ struct ini {
 	struct error *err;
 };
 
+/* Whatever inih takes for indentation must be among these. */
 static size_t blank_length(const char *text)
 {
-	return *text == ' ' || *text == '\t' ? 1 : strncmp(text, NO_BREAK_SPACE, 2) ? 0 : 2;
+	return *text && strchr(" \t\f\v", *text) ? 1 : strncmp(text, NO_BREAK_SPACE, 2) ? 0 : 2;
+}
+
+static char *skip_blanks(char *text)
+{
+	while (blank_length(text))
+		text += blank_length(text);
+	return text;
+}
+
+static bool starts_comment(const char *text)
+{
+	return *text == '#' || *text == ';';
 }
 
 static char *trim(char *text)
 {
-	while (blank_length(text))
-		text += blank_length(text);
+	text = skip_blanks(text);
 	char *end = text;
 
 	for (char *at = text; *at; at += MAX(blank_length(at), 1)) {
@@ -59,32 +71,63 @@ static char *next_line(char *out, int room, void *context)
 	line[length] = '\0';
 	ini->line = trim(line);
 	ini->line_number++;
-	snprintf(out, (size_t)room - 1, "%s", ini->line);
+	char *bracket = *ini->line == '[' ? strchr(ini->line, ']') : NULL;
+	const char *after = bracket ? skip_blanks(bracket + 1) : "";
+
+	/* inih would ignore a setting behind a section's name, but refuses an unclosed one. */
+	snprintf(out, (size_t)room - 1, "%s", *after && !starts_comment(after) ? "[" : ini->line);
 	return out;
 }
 
-/* Removes the quotes round the text, or round what follows NAME=, and a comment after it. */
-static int clean_value(char **value, struct error *err)
+static bool is_quote(char byte)
 {
-	char *text = *value, *open = text + strspn(text, " \t");
-	char *equals = open + strcspn(open, "= \t");
+	return byte == '"' || byte == '\'';
+}
 
-	if (*open != '"' && *open != '\'' && *equals == '=')
-		open = equals + 1;
-	char *close = *open == '"' || *open == '\'' ? strchr(open + 1, *open) : NULL;
+static char *closing_quote(const char *open)
+{
+	return is_quote(*open) ? strchr(open + 1, *open) : NULL;
+}
 
-	if (!close && (*open == '"' || *open == '\''))
-		return error_set(err, EINVAL, "the quote is not closed");
-	for (char *at = close ? close : text; *at; at++) {
-		if ((*at == ' ' || *at == '\t') && (at[1] == '#' || at[1] == ';'))
-			at[1] = '\0';
+/* A comment starts after a blank. Quotes hide one if they start a word or follow '='. */
+static void cut_comment(char *text)
+{
+	for (char *at = text; *at; at++) {
+		char *close = at == text || at[-1] == '=' ? closing_quote(at) : NULL;
+
+		if (blank_length(at)) {
+			char *word = skip_blanks(at);
+
+			if (starts_comment(word)) {
+				*at = '\0';
+				return;
+			}
+			close = closing_quote(word);
+			at = word - 1;
+		}
+		if (close)
+			at = close;
 	}
-	text = trim(text);
+}
+
+/* Removes a comment, and the quotes round the text or round what follows a variable's NAME=. */
+static int clean_value(char **value, bool is_variable, struct error *err)
+{
+	cut_comment(*value);
+	char *open = *value = trim(*value), *equals = strchr(open, '=');
+
+	if (is_variable && equals && !is_quote(*open))
+		open = equals + 1;
+	char *close = closing_quote(open);
+
+	if (!strncmp(open, "“", strlen("“")) || !strncmp(open, "‘", strlen("‘")))
+		return error_set(err, EINVAL, "write straight quotes, not curly ones");
+	if (!close && is_quote(*open))
+		return error_set(err, EINVAL, "the quote is not closed");
 	if (close && !close[1]) {
 		*close = '\0';
 		memmove(open, open + 1, (size_t)(close - open));
 	}
-	*value = text;
 	return 0;
 }
 
@@ -105,7 +148,7 @@ static int apply(struct ini *ini, const char *section, char *line)
 
 	for (char *at = key; *at; at++)
 		*at = *at == '_' ? '-' : (char)tolower((unsigned char)*at);
-	if (clean_value(&value, ini->err) < 0)
+	if (clean_value(&value, !strcmp(key, "env"), ini->err) < 0)
 		return -1;
 	return config_set_at(&ini->config, key, value, ini->base_dir, ini->err);
 }
