@@ -148,25 +148,43 @@ static int make_symlink(const struct tree_copy *copy, int dir_fd, const struct e
 	return utimensat(dir_fd, name, entry->attributes.times, AT_SYMLINK_NOFOLLOW);
 }
 
+/* Where it can be, the file is nameless until it is whole, so an interrupt leaves nothing behind.
+ */
+static int make_file(struct tree_copy *copy, int dir_fd, const struct entry *entry,
+		     const char *name, struct error *err)
+{
+	AUTO_CLOSE int fd = openat(dir_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+	char self[48];
+
+	snprintf(self, sizeof(self), "/proc/thread-self/fd/%d", fd);
+	bool nameless = fd >= 0 && access(self, F_OK) == 0;
+
+	if (!nameless) {
+		close_fd(&fd);
+		fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	}
+	if (fd >= 0 && receive_contents(copy, fd, entry, err) < 0)
+		return -1;
+	if (fd < 0 || (nameless && linkat(AT_FDCWD, self, dir_fd, name, AT_SYMLINK_FOLLOW) < 0))
+		return error_sys(err, "cannot create %s", entry->name);
+	return 0;
+}
+
 /* Made under a passing name, so that what it replaces stays whole until it is complete. */
 static int receive_leaf(struct receiver *receiver, const struct entry *entry, struct error *err)
 {
 	int dir_fd = receiver->levels[receiver->depth].fd, result;
-	AUTO_CLOSE int fd = -1;
 	char passing[32];
 
 	snprintf(passing, sizeof(passing), ".tinyvm-%" PRIx64, now_ns() ^ (uint64_t)gettid() << 40);
 	if (entry->type == TREE_FILE)
-		result = fd =
-			openat(dir_fd, passing, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+		result = make_file(receiver->copy, dir_fd, entry, passing, err);
 	else if (entry->type == TREE_SYMLINK)
 		result = make_symlink(receiver->copy, dir_fd, entry, passing);
 	else
 		result = make_hard_link(receiver, entry->target, passing);
-	if (result < 0)
+	if (result < 0 && entry->type != TREE_FILE)
 		error_sys(err, "cannot create %s", entry->name);
-	else if (fd >= 0)
-		result = receive_contents(receiver->copy, fd, entry, err);
 	if (result >= 0 && renameat(dir_fd, passing, dir_fd, entry->name) < 0)
 		result = error_sys(err, "cannot replace %s", entry->name);
 	/* Renaming one name of a file onto another leaves both. */
@@ -178,6 +196,7 @@ static int receive_leaf(struct receiver *receiver, const struct entry *entry, st
 static int enter(struct receiver *receiver, const struct entry *entry, struct error *err)
 {
 	int dir_fd = receiver->levels[receiver->depth].fd;
+	struct stat info;
 
 	if (receiver->depth == TREE_MAX_DEPTH)
 		return garbled(err, "a tree that is too deep");
@@ -187,6 +206,9 @@ static int enter(struct receiver *receiver, const struct entry *entry, struct er
 
 	if (fd < 0)
 		return error_sys(err, "cannot copy a directory over %s", entry->name);
+	/* An earlier copy may have left it read-only. Leaving it sets its mode anew. */
+	if (strcmp(entry->name, ".") != 0 && fstat(fd, &info) == 0 && !(info.st_mode & S_IWUSR))
+		fchmod(fd, (info.st_mode & 07777) | S_IWUSR);
 	receiver->levels[++receiver->depth].fd = fd;
 	receiver->levels[receiver->depth].attributes = entry->attributes;
 	return 0;

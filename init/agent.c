@@ -91,7 +91,10 @@ static int transfer(struct client *client, struct frame *request, struct error *
 	buf_put(&paths, request->payload.data, request->payload.size_bytes);
 	struct reader fields = {.data = buf_data(&paths), .size_bytes = buf_size(&paths)};
 	const char *path = reader_string(&fields);
+	const char *source_path = request->type == AGENT_PUT ? reader_string(&fields) : "";
 
+	if (fields.failed)
+		return error_set(err, EPROTO, "the agent was sent a garbled request");
 	if (user_find("", &user, err) < 0)
 		return -1;
 	if (chdir(workdir ? workdir : user.home) < 0 && *path != '/')
@@ -100,7 +103,7 @@ static int transfer(struct client *client, struct frame *request, struct error *
 		return tree_send(&copy, path, err);
 	copy.owner = user.uid;
 	copy.group = user.gid;
-	if (tree_receive(&copy, path, reader_string(&fields), err) < 0)
+	if (tree_receive(&copy, path, source_path, err) < 0)
 		return -1;
 	frame_put_u32(&client->out, TREE_END, 0);
 	return 0;

@@ -8,6 +8,7 @@
 #include "common/io.h"
 #include "sandbox/handle.h"
 #include "sandbox/journal.h"
+#include "sandbox/write_signals.h"
 
 #define QUOTE(number) #number
 #define CONNECT_LINE(port) "CONNECT " QUOTE(port) "\n"
@@ -365,6 +366,7 @@ int tinyvm_command_fd(const tinyvm_command *command)
 
 int tinyvm_command_finish(tinyvm_command *command, int stdout_fd, int stderr_fd, struct error *err)
 {
+	AUTO_WRITE_SIGNALS sigset_t held = write_signals_hold();
 	const tinyvm_event *event;
 
 	if (tinyvm_command_close_stdin(command, err) < 0)

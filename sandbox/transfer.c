@@ -4,6 +4,7 @@
 
 #include "common/tree.h"
 #include "sandbox/handle.h"
+#include "sandbox/write_signals.h"
 
 /* A guest that is paused for longer than this in the middle of a copy fails it. */
 #define IDLE_NS (600 * NS_PER_S)
@@ -51,12 +52,22 @@ static int end(tinyvm *vm, struct transfer *transfer, bool succeeded, struct err
 	return err->code == EREMOTEIO ? error_prefix(err, "in sandbox '%s'", vm->store.name) : -1;
 }
 
+static int await_receipt(struct tree_copy *copy, struct error *err)
+{
+	struct frame frame;
+
+	if (tree_next_frame(copy, &frame, err) < 0)
+		return -1;
+	return frame.type == TREE_END
+		       ? 0
+		       : error_set(err, EPROTO, "the guest's agent did not confirm the copy");
+}
+
 int tinyvm_copy_in(tinyvm *vm, const char *host_path, const char *guest_path,
 		   tinyvm_progress_fn *progress, void *context, struct error *err)
 {
 	struct transfer transfer = {.progress = progress, .context = context};
 	const char *slash = strrchr(host_path, '/');
-	struct frame done;
 
 	/* The guest needs the last name only, and has no business with the rest. */
 	while (slash && slash > host_path && !slash[strspn(slash, "/")])
@@ -65,13 +76,14 @@ int tinyvm_copy_in(tinyvm *vm, const char *host_path, const char *guest_path,
 		   begin(vm, &transfer, AGENT_PUT, guest_path, slash ? slash + 1 : host_path,
 			 err) == 0 &&
 			   tree_send(&transfer.copy, host_path, err) == 0 &&
-			   tree_next_frame(&transfer.copy, &done, err) == 0,
+			   await_receipt(&transfer.copy, err) == 0,
 		   err);
 }
 
 int tinyvm_copy_out(tinyvm *vm, const char *guest_path, const char *host_path,
 		    tinyvm_progress_fn *progress, void *context, struct error *err)
 {
+	AUTO_WRITE_SIGNALS sigset_t held = write_signals_hold();
 	struct transfer transfer = {.progress = progress, .context = context};
 
 	return end(vm, &transfer,
