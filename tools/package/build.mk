@@ -1,0 +1,54 @@
+# What an installation has besides the programs, and the targets install, uninstall and deb.
+
+PREFIX ?= /usr/local
+MAN := $(BUILD)/share/man
+COMPLETION := $(BUILD)/share/bash-completion/completions/tinyvm
+NOTICES := $(BUILD)/share/doc/tinyvm/NOTICES
+PAGES := $(patsubst docs/%,$(BUILD)/share/doc/tinyvm/%,$(wildcard docs/*.md))
+PRODUCTS += $(MAN)/man1/tinyvm.1 $(MAN)/man1/tinyvm-lab.1 $(MAN)/man3/libtinyvm.3 $(COMPLETION) \
+	$(LIB)/pkgconfig/tinyvm.pc $(NOTICES) $(PAGES)
+
+# Every --help of a program, from which its manual and its completion are made.
+$(OBJ)/%.help: $(BIN)/% tools/package/help.sh
+	$(call say,GEN)tools/package/help.sh $< >$@
+$(OBJ)/tinyvm.help: $(filter $(LIBEXEC)/%,$(PRODUCTS))
+
+# A recipe that runs the awk programs among the prerequisites over the other ones.
+generate = $(call say,GEN)mkdir -p $(@D) && awk -v version=$(VERSION) \
+	$(addprefix -f ,$(filter %.awk,$^)) $(filter-out %.awk,$^) >$@
+
+$(MAN)/man1/%.1: $(addprefix tools/package/,roff.awk help_to_man.awk) $(OBJ)/%.help tools/package/%.1.in
+	$(generate)
+
+$(MAN)/man3/libtinyvm.3: $(addprefix tools/package/,roff.awk header_to_man.awk) sandbox/tinyvm.h \
+		tools/package/libtinyvm.3.in
+	$(generate)
+
+$(COMPLETION): tools/package/help_to_completion.awk $(OBJ)/tinyvm.help tools/package/completion.bash
+	$(generate)
+
+$(LIB)/pkgconfig/tinyvm.pc: tools/package/tinyvm.pc.in Makefile
+	$(call say,GEN)mkdir -p $(@D) && sed s/@VERSION@/$(VERSION)/ $< >$@
+
+$(NOTICES): tools/package/notices.sh $(SHARE)/kernels/default/vmlinux $(SHARE)/images/busybox.img
+	$(call say,GEN)$< $(SHARE)/kernels/default/config $(@D)
+
+$(PAGES): $(BUILD)/share/doc/tinyvm/%: docs/%
+	$(call say,CP)install -D -m 644 $< $@
+
+.PHONY: install uninstall deb
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: export DESTDIR := $(DESTDIR)
+# A program that is linked statically cannot tell where the library came from, so the installed
+# archive is made anew with the prefix in it.
+install deb: export RELINK = $(CC) $(filter-out -MMD -MP,$(COMPILE)) -r -nostdlib sandbox/spawn.c \
+	$(filter-out %/spawn.o,$(LIBRARY_OBJECTS)) $(OBJ)/common.a
+
+install: all
+	@tools/package/install.sh install $(BUILD)
+
+uninstall:
+	@tools/package/install.sh uninstall
+
+deb: all
+	@tools/package/deb.sh $(BUILD) $(VERSION)

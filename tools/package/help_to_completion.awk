@@ -1,0 +1,24 @@
+# Copies completion.bash, with a table from what help.sh prints in place of its line "# @TABLE@".
+
+FILENAME ~ /\.bash$/ {
+	if (/# @TABLE@/)
+		printf "%s", table
+	else
+		print
+	next
+}
+
+/^Usage: / && usages++ {
+	command = $3
+	$1 = $2 = $3 = ""
+	gsub(/\[OPTIONS\]|[][.]/, "")
+	table = table sprintf("\t\t['%s']='%s'\n", command, $1)
+}
+
+usages > 1 && /^ +-/ {
+	sub(/^ +/, "")
+	sub(/  .*|\[=FILE\].*/, "")
+	gsub(/[,\047]/, "")
+	for (i = 1; i <= NF && $i ~ /^-/; i++)
+		table = table sprintf("\t\t['%s %s']='%s'\n", command, $i, $NF ~ /^-/ ? "" : $NF)
+}
