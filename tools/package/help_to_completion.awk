@@ -10,9 +10,9 @@ FILENAME ~ /\.bash$/ {
 
 /^Usage: / && usages++ {
 	command = $3
-	$1 = $2 = $3 = ""
-	gsub(/\[OPTIONS\]|[][.]/, "")
-	table = table sprintf("\t\t['%s']='%s'\n", command, $1)
+	operand = $4 == "[OPTIONS]" ? $5 : $4
+	gsub(/[][.]/, "", operand)
+	table = table sprintf("\t\t['%s']='%s'\n", command, operand)
 }
 
 usages > 1 && /^ +-/ {
