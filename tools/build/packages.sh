@@ -14,6 +14,7 @@ declare -A TABLE=(
 		busybox-static e2fsprogs'
 	[test]='libcmocka-dev bats socat iproute2 procps python3 jq tmux curl openssl git'
 	[lint]='clang-format clang-tidy shellcheck pyflakes3 libcmocka-dev git'
+	[bench]='jq fio iperf3 iproute2 git util-linux'
 	[image]='mmdebstrap debian-archive-keyring gpg libdistro-info-perl libdpkg-perl ca-certificates
 		mount uidmap fakechroot fakeroot e2fsprogs npm:npm'
 )

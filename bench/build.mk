@@ -1,0 +1,24 @@
+# `make bench`. PARTS selects what is measured, and docs/performance.md lists the other settings.
+
+PARTS ?= boot
+BENCH := $(BUILD)/bench
+BENCH_NEEDS := $(BENCH)/bench-init $(BENCH)/pause \
+	$(if $(filter all share,$(PARTS)),$(BENCH)/9p/vmlinux)
+
+$(BENCH)/bench-init: bench/init.c
+	@mkdir -p $(@D)
+	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -o $@ $<
+
+$(BENCH)/pause: $(call objects,bench/pause.c tools/bench/stats.c) $(OBJ)/sandbox.a $(OBJ)/common.a
+	@mkdir -p $(@D)
+	$(call say,LD)$(CC) $(LINK) -o $@ $^ -linih -lm
+
+$(BENCH)/9p/vmlinux: $(SHARE)/kernels/default/vmlinux bench/9p.config
+	$(call say,KERN)tools/build/kernel.sh $(@D) \
+		$(FRAGMENTS_default:%=guest-kernel-config/%.config) bench/9p.config
+
+.PHONY: bench
+bench:
+	@tools/build/packages.sh build bench
+	@$(MAKE) --no-print-directory all $(BENCH_NEEDS)
+	@bench/run.sh $(BUILD) $(PARTS)

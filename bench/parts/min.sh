@@ -1,0 +1,8 @@
+# shellcheck shell=bash
+# The min kernel.
+
+rivals=()
+enlist_qemu 'QEMU microvm, no network' min 128M /images/boot.img
+timed min --kernel min --mem 128M "${rivals[@]}" /images/boot.img
+medians min init_ns 'min kernel: spawn to init (target: 25 ms)'
+medians min exit_ns 'min kernel: spawn to exit of true'

@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# The other monitors' command lines. Each function leaves one in the array `line`.
+
+# What tinyvm gives its own guests, and what spares a peer's guest probes that it does not need.
+PEER_CMDLINE='console=ttyS0 quiet panic=-1 swiotlb=noforce pci=off root=/dev/vda ro init=/sbin/bench-init'
+
+have() { type -P "$1" >/dev/null; }
+
+list_peers() {
+	local entry program
+	for entry in QEMU:qemu-system-x86_64 kvmtool:lkvm Firecracker:firecracker microsandbox:msb; do
+		program=${entry#*:}
+		if have "$program"; then
+			figure Peers "${entry%:*}" "$("$program" --version 2>&1 | head -n 1)"
+		else
+			figure Peers "${entry%:*}" absent
+		fi
+	done
+}
+
+# qemu_line PROGRAM KERNEL MEM IMAGE 'GUEST COMMAND' [OPTION...]
+# The small firmware, the ELF's PVH entry, no ACPI, and no legacy device that the guest can do without.
+qemu_line() {
+	line=("$1" -L /opt/qemu -bios qboot.rom -nodefaults -no-user-config -display none -no-reboot
+		-M 'microvm,acpi=off,pit=off,pic=off,rtc=on,x-option-roms=on' -accel kvm -cpu host -m "$3"
+		-global virtio-mmio.force-legacy=false -serial stdio -kernel "$2"
+		-append "$PEER_CMDLINE reboot=t ${DRAIN:+drain=1} -- $5"
+		-drive "id=root,if=none,format=raw,readonly=on,file=$4" -device 'virtio-blk-device,drive=root'
+		"${@:6}")
+}
+
+# Debian also builds QEMU with the microvm machine alone. It starts sooner, but has no libslirp or 9p.
+lean_qemu() { type -P qemu-system-x86_64-microvm || echo qemu-system-x86_64; }
+
+# shellcheck disable=SC2034 # the parts use it
+QEMU_NET=(-netdev 'user,id=net,ipv6=off' -device 'virtio-net-device,netdev=net')
+
+# kvmtool_line KERNEL_DIR MEM IMAGE. It cannot load an ELF.
+kvmtool_line() {
+	line=(lkvm run --kernel "$1/bzImage" --cpus 1 --mem "$2" --disk "$3,ro" --network mode=none
+		--virtio-transport mmio --console serial --params "$PEER_CMDLINE reboot=k ${DRAIN:+drain=1} -- true")
+}
+
+# firecracker_line KERNEL_DIR MEM IMAGE. It appends its devices to the command line itself.
+firecracker_line() {
+	local config=/tmp/firecracker-${1##*/}-$2-${3##*/}-${DRAIN:-}.json
+	jq -n --arg kernel "$1/vmlinux" --argjson mib "${2%M}" --arg image "$3" \
+		--arg cmdline "$PEER_CMDLINE reboot=k ${DRAIN:+drain=1} -- true" '{
+		"boot-source": {kernel_image_path: $kernel, boot_args: $cmdline},
+		"machine-config": {vcpu_count: 1, mem_size_mib: $mib},
+		drives: [{drive_id: "root", path_on_host: $image, is_root_device: true, is_read_only: true}]
+	}' >"$config"
+	line=(firecracker --no-api --config-file "$config")
+}
+
+# microsandbox_line MEM IMAGE. It brings its own kernel and agent, and writes to the image.
+microsandbox_line() {
+	local copy=/tmp/${2##*/}.raw
+	[ -e "$copy" ] || cp "$2" "$copy"
+	line=(msb run --quiet --no-tty --no-net --cpus 1 --memory "$1" "$copy" -- true)
+}
+
+# enlist LABEL FUNCTION ARGUMENT... adds a peer to the array `rivals`, if its guest runs the command.
+enlist() {
+	DRAIN=1 "${@:2}"
+	have "${line[0]}" || return 0
+	if timeout 120 "${line[@]}" </dev/null >/tmp/peer.log 2>&1 &&
+		{ [ "$2" = microsandbox_line ] || grep -q '^init: ok' /tmp/peer.log; }; then
+		"${@:2}"
+		rivals+=(--command "${line[*]@Q}" --label "$1")
+	else
+		figure Failures "$1" "failed in $part: $(last_words /tmp/peer.log)"
+	fi
+}
+
+# enlist_qemu LABEL KERNEL_NAME MEM IMAGE
+enlist_qemu() { enlist "$1" qemu_line "$(lean_qemu)" "$KERNELS/$2/vmlinux" "$3" "$4" true; }
