@@ -31,17 +31,21 @@ static void mark_in_layer(struct disk *disk, uint64_t start, uint64_t end)
 	}
 }
 
+static void answer(struct disk_request *request, int failure)
+{
+	if (request->kind != DISK_READ) {
+		request->disk->changes_running--;
+		request->disk->exclusive = false;
+	}
+	request->done(request, failure);
+}
+
 static void finish(struct disk_request *request, int failure)
 {
 	struct disk *disk = request->disk;
-	bool is_change = request->kind != DISK_READ;
 
-	request->done(request, failure);
-	if (is_change) {
-		disk->changes_running--;
-		disk->exclusive = false;
-		admit_waiting(disk);
-	}
+	answer(request, failure);
+	admit_waiting(disk);
 }
 
 /* Completes short transfers, so that `then` runs only after all of an operation succeeded. */
@@ -246,14 +250,14 @@ static void start_change(struct disk *disk, struct disk_request *request)
 	if (request->kind == DISK_FLUSH) {
 		disk->bitmap_cursor = 0;
 		if (disk->sync_failure || !disk->unsynced)
-			finish(request, disk->sync_failure);
+			answer(request, disk->sync_failure);
 		else
 			start_sync(request, store_bitmap);
 		return;
 	}
 	disk->unsynced = !disk->config.throwaway;
 	if (!request->data.size_bytes) {
-		finish(request, 0);
+		answer(request, 0);
 	} else if (request->kind == DISK_WRITE) {
 		write_data(request);
 	} else {
@@ -269,9 +273,6 @@ static void start_change(struct disk *disk, struct disk_request *request)
 
 static void admit_waiting(struct disk *disk)
 {
-	if (disk->admitting)
-		return;
-	disk->admitting = true;
 	while (disk->waiting && !disk->exclusive) {
 		struct disk_request *request = disk->waiting;
 		bool alone = request->kind == DISK_FLUSH ? !disk->config.throwaway
@@ -285,7 +286,6 @@ static void admit_waiting(struct disk *disk)
 		disk->exclusive = alone;
 		start_change(disk, request);
 	}
-	disk->admitting = false;
 }
 
 void disk_submit(struct disk *disk, struct disk_request *request)

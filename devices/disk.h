@@ -49,7 +49,7 @@ struct disk {
 	bool unsynced;	      /* something may have been written since the last flush */
 	int sync_failure;     /* the host may have dropped data, so no later flush can succeed */
 	size_t changes_running;
-	bool exclusive, admitting;
+	bool exclusive;
 	struct disk_request *waiting, **waiting_end;
 	/* For the one exclusive request. */
 	struct iovec scratch_part;
