@@ -52,7 +52,7 @@ static void compose(struct error *err, const char *suffix, const char *format, v
 	vsnprintf(text, sizeof(text), format, args);
 	size_t length = strlen(text);
 
-	if (suffix && snprintf(text + length, sizeof(text) - length, ": %s", suffix) > 0)
+	if (*suffix && snprintf(text + length, sizeof(text) - length, ": %s", suffix) > 0)
 		length = strlen(text);
 	/* What makes a text too long is a name in its middle; the cause is at its end. */
 	if (length >= ERROR_TEXT_BYTES) {
@@ -72,7 +72,7 @@ void error_format(struct error *err, int code, const char *format, ...)
 
 	va_start(args, format);
 	err->code = code;
-	compose(err, NULL, format, args);
+	compose(err, "", format, args);
 	va_end(args);
 }
 

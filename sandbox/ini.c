@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <ini.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -166,15 +167,16 @@ static int on_setting(void *context, const char *section, const char *key, const
 int config_read_ini(tinyvm_config *config, const char *path, struct error *err)
 {
 	AUTO_BUF struct buf text = {0};
-	AUTO_FREE char *base_dir = strndup(path, (size_t)(strrchr(path, '/') - path));
+	char base_dir[PATH_MAX];
 	struct ini ini = {.config.include_depth = config->include_depth + 1,
 			  .base_dir = base_dir,
 			  .err = err};
 
 	if (config->include_depth == MAX_INCLUDE_DEPTH)
 		return error_set(err, ELOOP, "config files include each other without end");
-	if (!base_dir || io_read_file(AT_FDCWD, path, MAX_FILE_BYTES, &text) < 0)
+	if (io_read_file(AT_FDCWD, path, MAX_FILE_BYTES, &text) < 0)
 		return error_sys(err, "cannot read config file %s", path);
+	snprintf(base_dir, sizeof(base_dir), "%.*s", (int)(strrchr(path, '/') - path), path);
 	ini.rest = (char *)buf_data(&text);
 	if (strlen(ini.rest) != buf_size(&text))
 		return error_set(err, EINVAL,

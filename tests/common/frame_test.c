@@ -29,8 +29,8 @@ TEST(frames_arrive_whole_however_the_stream_is_cut)
 		size_t count = 0;
 
 		random_fill(payload, sizeof(payload));
-		for (uint16_t size = 0; size < sizeof(payload); size++)
-			frame_put(&wire, size, payload, size);
+		for (size_t size = 0; size < sizeof(payload); size++)
+			frame_put(&wire, (uint16_t)size, payload, size);
 		while (buf_size(&wire)) {
 			size_t step = 1 + random_below(MIN(buf_size(&wire), 400));
 

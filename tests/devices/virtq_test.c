@@ -215,7 +215,7 @@ static struct model {
 
 static void model_offer(void)
 {
-	struct piece pieces[4];
+	struct piece pieces[4] = {0};
 	size_t count = 1 + random_below(4), readable = random_below(count + 1), sums[2] = {0};
 
 	if (driver_free_descriptors(0) < count)
