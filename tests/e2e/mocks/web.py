@@ -1,7 +1,7 @@
-#!/usr/bin/env python3
-"""An HTTP or HTTPS server for any number of virtual hosts: egress_web.py ADDRESS PORT [PEM]
+"""An HTTP or HTTPS server for any number of virtual hosts.
 
-  /events?count=N&gap=S   an event stream; each event holds the time at which it was sent
+  /events                 an event stream of what is put in the server's `events`, up to a None
+  /silence                an event stream with no event, until the client leaves
   /socket                 a WebSocket that echoes short frames
   /reflect                the request's headers, in a header and in a body of small chunks
   /bytes?count=N          that many bytes
@@ -11,13 +11,11 @@
 
 import base64
 import hashlib
-import ssl
-import sys
-import time
+import queue
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, urlsplit
 
-from egress_base import TcpMock
+from mocks.base import TcpMock
 
 WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
@@ -55,12 +53,16 @@ class Handler(BaseHTTPRequestHandler):
     def chunk(self, data):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
-    def events(self, count, gap):
+    def events(self):
         self.begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
-        for index in range(count):
-            time.sleep(gap if index else 0)
-            self.chunk(b"data: %f\n\n" % time.time())
+        for event in iter(self.server.events.get, None):
+            self.chunk(b"data: %s\n\n" % event)
         self.chunk(b"")
+
+    def silence(self):
+        self.begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        self.rfile.read()
+        self.server.record(event="left")
 
     def reflect(self):
         self.begin(200, {"X-Seen": " ".join(self.headers.values()), "Transfer-Encoding": "chunked"})
@@ -85,7 +87,9 @@ class Handler(BaseHTTPRequestHandler):
                            headers={name.lower(): value for name, value in self.headers.items()},
                            body=self.read_body().decode("latin-1"))
         if url.path == "/events":
-            self.events(int(query["count"]), float(query["gap"]))
+            self.events()
+        elif url.path == "/silence":
+            self.silence()
         elif url.path == "/socket":
             self.websocket()
         elif url.path == "/reflect":
@@ -103,16 +107,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Web(TcpMock):
-    def __init__(self, address, port, certificate=None):
-        super().__init__((address, port), Handler)
-        self.tls = certificate and ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        if self.tls:
-            self.tls.load_cert_chain(certificate)
-
-    def finish_request(self, request, client_address):
-        with self.tls.wrap_socket(request, server_side=True) if self.tls else request as stream:
-            super().finish_request(stream, client_address)
-
-
-if __name__ == "__main__":
-    Web(sys.argv[1], int(sys.argv[2]), *sys.argv[3:]).main()
+    def __init__(self, bound_socket, certificate=None):
+        self.events = queue.SimpleQueue()
+        super().__init__(bound_socket, Handler, certificate)

@@ -1,16 +1,10 @@
-#!/usr/bin/env python3
-"""A company's proxy: egress_proxy.py ADDRESS PORT SERVER_ADDRESS [USER:PASSWORD]
-
-Whatever host is asked for, it connects to SERVER_ADDRESS, so it reaches nothing but a mock.
-"""
+"""A company's HTTP proxy, which wants a password."""
 
 import base64
 import select
-import socket
-import sys
 from http.server import BaseHTTPRequestHandler
 
-from egress_base import TcpMock
+from mocks.base import TcpMock
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -28,7 +22,7 @@ class Handler(BaseHTTPRequestHandler):
         return False
 
     def relay(self, port, first_bytes=b""):
-        with socket.create_connection((self.server.upstream, port)) as server:
+        with self.server.dial(port) as server:
             server.sendall(first_bytes)
             other = {server: self.connection, self.connection: server}
             while True:
@@ -49,12 +43,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Proxy(TcpMock):
-    def __init__(self, address, port, upstream, credentials=None):
-        super().__init__((address, port), Handler)
-        self.upstream = upstream
-        self.authorization = credentials and "Basic " + base64.b64encode(
-            credentials.encode()).decode()
+    """Whatever host is asked for, it calls dial(port), so it reaches nothing but a mock."""
 
-
-if __name__ == "__main__":
-    Proxy(sys.argv[1], int(sys.argv[2]), *sys.argv[3:]).main()
+    def __init__(self, bound_socket, dial, credentials):
+        self.dial = dial
+        self.authorization = "Basic " + base64.b64encode(credentials.encode()).decode()
+        super().__init__(bound_socket, Handler)

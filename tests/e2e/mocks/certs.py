@@ -1,8 +1,6 @@
-#!/usr/bin/env python3
-"""Makes a throwaway CA and a server certificate: egress_certs.py DIRECTORY NAME..."""
+"""Makes a throwaway CA and a server certificate."""
 
 import subprocess
-import sys
 from pathlib import Path
 
 
@@ -23,7 +21,3 @@ def make(directory, names):
             "-addext", "subjectAltName=" + ",".join("DNS:" + name for name in names))
     with open(directory / "server.pem", "a") as certificate:
         certificate.write((directory / "server.key").read_text())
-
-
-if __name__ == "__main__":
-    make(sys.argv[1], sys.argv[2:])
