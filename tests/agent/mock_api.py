@@ -1,22 +1,20 @@
-#!/usr/bin/env python3
 """A mock of Anthropic's Messages API that leads Claude Code through one Bash tool call.
 
 A prompt is answered with a call of the Bash tool, and the tool's result with a text that quotes
-it: "The command printed: RESULT". Once the server listens, its URL is the one line on stdout.
+it: "The command printed: RESULT". Requests need the API key, or a token from its OAuth login.
 """
 
-import argparse
 import itertools
 import json
-import signal
-import socket
-import socketserver
-import ssl
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
+from mocks import web
+from mocks.base import TcpMock
+
+LOGIN_CODE = "made-up-login-code"
+SCOPES = "user:inference user:profile"
+ACCOUNT = {"uuid": "00000000-0000-4000-8000-000000000001", "email": "agent@example.invalid"}
+ORGANIZATION = {"uuid": "00000000-0000-4000-8000-000000000002", "organization_type": "claude_max"}
 TITLE = "Mock session"
 DELTA_CHARS = 16
 serial_numbers = itertools.count(1)
@@ -117,156 +115,71 @@ def events_of(message):
     yield {"type": "message_stop"}
 
 
-class Handler(BaseHTTPRequestHandler):
-    """Serves one connection. A request is logged before its answer, so tests need not wait."""
+class Handler(web.Handler):
+    """Serves one connection. A request is recorded before its answer, so tests need not wait."""
 
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def answer(self):
-        entry = {"method": self.command, "path": self.path, "key_ok": self.has_key()}
-        entry["headers"] = {name.lower(): value for name, value in self.headers.items()}
+    def serve(self):
+        entry = {"method": self.command, "path": urlsplit(self.path).path,
+                 "headers": {name.lower(): value for name, value in self.headers.items()}}
         try:
-            status, body = 200, self.route(entry)
+            status, body = 200, self.route(entry, self.read_body())
         except ApiError as error:
             status, body, entry["reply"] = error.status, error.body, "error"
-        self.server.record({**entry, "status": status})
+        self.server.record(event="request", **entry)
         if body.get("type") == "message" and entry["body"].get("stream"):
             self.send_events(body)
         else:
-            self.send_json(status, body)
+            self.whole(json.dumps(body).encode(), status, {"Content-Type": "application/json"})
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = answer
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
 
-    def route(self, entry):
+    def route(self, entry, body):
         """Returns the answer's body, and notes the request's body and the reply in entry."""
-        path = urlsplit(self.path).path
-        try:
-            body = self.read_body()
-            if path in ("/", "/api/hello", "/v1/oauth/hello"):
-                entry["reply"] = "probe"
-                return {"message": "hello"}
-            if self.command != "POST" or path not in ("/v1/messages", "/v1/messages/count_tokens"):
-                raise ApiError(404, "not_found_error", f"the mock has no {self.command} {path}")
-            if not entry["key_ok"]:
-                raise ApiError(401, "authentication_error", "invalid x-api-key")
-            request = entry["body"] = json.loads(body)
-            if path.endswith("count_tokens"):
-                entry["reply"] = "count_tokens"
-                return {"input_tokens": len(body) // 4}
-            entry["reply"], block = choose_reply(request, self.server.options.command)
-            return message_of(block, request.get("model", "mock"))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            self.close_connection = True
-            raise ApiError(400, "invalid_request_error", f"bad request: {error!r}") from error
-
-    def has_key(self):
-        key = self.server.options.key
-        return self.headers["x-api-key"] == key or self.headers["authorization"] == f"Bearer {key}"
-
-    def read_body(self):
-        if self.headers.get("transfer-encoding", "").lower() != "chunked":
-            return self.rfile.read(int(self.headers.get("content-length", 0)))
-        chunks = []
-        while size := int(self.rfile.readline().split(b";")[0], 16):
-            chunks.append(self.rfile.read(size))
-            self.rfile.readline()
-        while self.rfile.readline().strip():
-            pass
-        return b"".join(chunks)
-
-    def send_json(self, status, value):
-        body = json.dumps(value).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        if self.close_connection:
-            self.send_header("Connection", "close")
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
+        path, entry["reply"] = entry["path"], "other"
+        if path in ("/", "/api/hello", "/v1/oauth/hello"):
+            return {"message": "hello"}
+        if path == "/v1/oauth/token":
+            entry["body"] = json.loads(body)
+            return self.server.grant(entry["body"])
+        if not self.server.admits(self.headers):
+            raise ApiError(401, "authentication_error", "invalid x-api-key")
+        if path == "/api/oauth/profile":
+            return {"account": ACCOUNT, "organization": ORGANIZATION}
+        if path == "/api/oauth/claude_cli/roles":
+            return {"organization_role": "user", "organization_name": "Mock"}
+        if path == "/v1/messages/count_tokens":
+            return {"input_tokens": len(body) // 4}
+        if path != "/v1/messages":
+            raise ApiError(404, "not_found_error", f"the mock has no {self.command} {path}")
+        request = entry["body"] = json.loads(body)
+        entry["reply"], block = choose_reply(request, self.server.command)
+        return message_of(block, request.get("model", "mock"))
 
     def send_events(self, message):
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.send_header("Cache-Control", "no-cache")
-        self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
+        self.begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         for event in events_of(message):
-            data = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
-        self.wfile.write(b"0\r\n\r\n")
-
-    def log_message(self, *_):
-        pass
+            self.chunk(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+        self.chunk(b"")
 
 
-class Server(socketserver.ThreadingTCPServer):
-    """Unlike HTTPServer it does not look up its own name, which stalls where there is no DNS."""
+class Api(TcpMock):
+    """`command` is the Bash command to ask for. `tokens` are those of the latest grant."""
 
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 128
+    def __init__(self, bound_socket, key, certificate=None):
+        self.key, self.command, self.tokens = key, "true", {}
+        super().__init__(bound_socket, Handler, certificate)
 
-    def __init__(self, options):
-        self.options = options
-        self.log = open(options.log, "a", encoding="utf-8") if options.log else None
-        self.log_lock = threading.Lock()
-        if ":" in options.address:
-            self.address_family = socket.AF_INET6
-        super().__init__((options.address, options.port), Handler)
-        if options.tls_cert:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(options.tls_cert, options.tls_key)
-            # A handshake inside accept would let one silent client hold up the rest.
-            self.socket = context.wrap_socket(
-                self.socket, server_side=True, do_handshake_on_connect=False
-            )
+    def admits(self, headers):
+        if headers["x-api-key"] is not None:
+            return headers["x-api-key"] == self.key
+        return bool(self.tokens) and headers["authorization"] == f"Bearer {self.tokens['access_token']}"
 
-    def url(self):
-        address, port = self.server_address[:2]
-        host = f"[{address}]" if ":" in address else address
-        return f"{'https' if self.options.tls_cert else 'http'}://{host}:{port}"
-
-    def record(self, entry):
-        if self.log:
-            with self.log_lock:
-                print(json.dumps(entry), file=self.log, flush=True)
-
-    def handle_error(self, request, client_address):
-        error = sys.exc_info()[1]
-        if isinstance(error, ssl.SSLError):
-            print(f"mock_api.py: TLS with {client_address[0]}: {error}", file=sys.stderr)
-        elif not isinstance(error, ConnectionError):
-            super().handle_error(request, client_address)
-
-
-def parse_options():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--address", default="127.0.0.1", help="default: %(default)s")
-    parser.add_argument("--port", type=int, default=0, help="default: any free one")
-    parser.add_argument("--key", required=True, help="the made-up API key that requests must carry")
-    parser.add_argument("--command", required=True, help="the Bash command to ask for")
-    parser.add_argument("--log", metavar="FILE", help="append a line of JSON for each request")
-    parser.add_argument("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
-    parser.add_argument("--tls-key", metavar="FILE", help="its key, if that is in another file")
-    options = parser.parse_args()
-    if options.tls_key and not options.tls_cert:
-        parser.error("--tls-key needs --tls-cert")
-    return options
-
-
-def main():
-    options = parse_options()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit(0))
-    try:
-        server = Server(options)
-    except (OSError, OverflowError) as error:
-        sys.exit(f"mock_api.py: cannot serve on {options.address} port {options.port}: {error}")
-    print(server.url(), flush=True)
-    server.serve_forever()
-
-
-if __name__ == "__main__":
-    main()
+    def grant(self, request):
+        """A login's token is out of date at once, so that its first use needs a refresh."""
+        is_login = request.get("code") == LOGIN_CODE
+        if not is_login and request.get("refresh_token", "") != self.tokens.get("refresh_token"):
+            raise ApiError(400, "invalid_grant", "unknown code or refresh token")
+        number = next(serial_numbers)
+        self.tokens = {"access_token": f"made-up-access-{number}", "refresh_token": f"made-up-refresh-{number}"}
+        return {**self.tokens, "token_type": "Bearer", "expires_in": 1 if is_login else 86400, "scope": SCOPES,
+                "account": {**ACCOUNT, "email_address": ACCOUNT["email"]}, "organization": ORGANIZATION}
