@@ -77,19 +77,26 @@ static void relay_console(struct console *console, tinyvm *vm, struct ending *en
 }
 
 /* For a bare machine, powering off and rebooting are the ordinary ways to finish. */
-static void judge(tinyvm *vm, struct ending *ending)
+static void judge(const tinyvm_config *config, tinyvm *vm, struct ending *ending)
 {
 	static const char *const ordinary[] = {"halt", "reboot", "stopped"};
 	AUTO_ANSWER tinyvm_record *outcome = tinyvm_outcome(vm, &ending->text);
 
 	if (!outcome)
 		return;
+	if (tinyvm_config_number(config, "until-marker") &&
+	    !tinyvm_record_get(outcome, "time.boot_marker", 0)) {
+		error_set(&ending->text, ECONNRESET, "no boot marker was written: %s",
+			  record_text(outcome, "message"));
+		return;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(ordinary); i++) {
 		if (!strcmp(record_text(outcome, "reason"), ordinary[i]))
 			*ending = (struct ending){.reason = ordinary[i]};
 	}
 	if (!ending->reason)
-		error_set(&ending->text, EIO, "%s", record_text(outcome, "message"));
+		error_set(&ending->text, (int)record_number(outcome, "code"), "%s",
+			  record_text(outcome, "message"));
 }
 
 int run_boot(struct invocation *call, struct error *err)
@@ -124,7 +131,7 @@ int run_boot(struct invocation *call, struct error *err)
 	buf_free(&console.output);
 	buf_free(&console.keys.held);
 	if (!ending.reason)
-		judge(vm, &ending);
+		judge(call->config, vm, &ending);
 	else if (tinyvm_stop(vm, 0, err) < 0)
 		say("%s", err->text);
 	return report_ending(call, vm, &ending, NULL);
