@@ -7,6 +7,7 @@
 #include "common/util.h"
 
 #define MONITOR_SOCKET_FD 3
+#define MONITOR_WARNING "warning: " /* starts a line that is not fatal */
 #define MONITOR_MAX_CPUS 32
 #define MONITOR_MAX_DISKS 9
 #define MONITOR_CMDLINE_BYTES 1024

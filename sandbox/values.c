@@ -192,7 +192,7 @@ int value_kernel(struct value *value, struct error *err)
 
 int value_env(struct value *value, struct error *err)
 {
-	if (*value->text == '=')
+	if (*value->text == '=' || strcspn(value->text, " \t\n\"'") < strcspn(value->text, "="))
 		return error_set(err, EINVAL,
 				 "write NAME=VALUE, or NAME to pass on your own value");
 	if (strchr(value->text, '='))

@@ -51,7 +51,10 @@ static int add_devices(struct vm *vm, const struct monitor_config *config, const
 	return bus_add_virtio(vm, vm->vsock, err);
 }
 
-/* Copying from a mapping is cheaper than read(2), whose copy cannot use vector instructions. */
+/*
+ * Copying from a mapping is cheaper than read(2), whose copy cannot use vector instructions. The
+ * mapping stays: it holds only shared pages, and undoing it would delay the boot.
+ */
 static int map_file(int fd, struct iovec *file, struct error *err)
 {
 	off_t size_bytes = lseek(fd, 0, SEEK_END);
@@ -65,26 +68,17 @@ static int map_file(int fd, struct iovec *file, struct error *err)
 	return 0;
 }
 
-static void unmap_file(const struct iovec *file)
-{
-	if (file->iov_len)
-		munmap(file->iov_base, file->iov_len);
-}
-
 static int load_kernel(struct vm *vm, const struct monitor_config *config, const int *fds,
 		       struct error *err)
 {
 	struct boot_files files = {.cmdline = config->cmdline};
-	int result = 0;
 
 	if (config->initrd_fd >= 0 && map_file(fds[config->initrd_fd], &files.initrd, err) < 0)
 		return error_prefix(err, "the initramfs");
 	if (map_file(fds[config->kernel_fd], &files.kernel, err) < 0 ||
 	    arch_boot(vm, &files, err) < 0)
-		result = error_prefix(err, "kernel %s", config->kernel_name);
-	unmap_file(&files.kernel);
-	unmap_file(&files.initrd);
-	return result;
+		return error_prefix(err, "kernel %s", config->kernel_name);
+	return 0;
 }
 
 int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,

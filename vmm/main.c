@@ -35,7 +35,7 @@ static void tell_keeper(struct monitor_message message)
 static void warn(void *context, const char *text)
 {
 	(void)context;
-	fprintf(stderr, "%s\n", text);
+	fprintf(stderr, MONITOR_WARNING "%s\n", text);
 }
 
 static void dial(void *context, uint32_t host_port, uint32_t guest_port)

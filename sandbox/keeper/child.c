@@ -10,23 +10,10 @@
 
 #define MAX_CHILDREN 8
 #define FIRST_OWN_FD 3
-/* A fatal error is the last line before an exit, and is reported as that instead of as a warning.
- */
-#define WARNING_DELAY_NS (50 * NS_PER_MS)
 #define EXIT_PATIENCE_S 5
 
 static struct child *children[MAX_CHILDREN];
 static size_t child_count;
-static struct child *speaker; /* whose last line has yet to be passed on */
-static struct loop_timer warning_delay;
-
-static void pass_on_warning(void *context)
-{
-	(void)context;
-	if (speaker)
-		events_warn(speaker->last.text);
-	speaker = NULL;
-}
 
 static bool read_stderr(struct child *child)
 {
@@ -39,12 +26,14 @@ static bool read_stderr(struct child *child)
 
 		if (!newline && got && length < ERROR_TEXT_BYTES)
 			break;
-		pass_on_warning(NULL);
-		error_set(&child->last, EIO, "%.*s", (int)length, text);
+		struct error said;
+
+		error_set(&said, EIO, "%.*s", (int)length, text);
 		buf_consume(&child->line, length + 1);
-		speaker = child;
-		warning_delay.expired = pass_on_warning;
-		loop_timer_start(&keeper.loop, &warning_delay, WARNING_DELAY_NS);
+		if (strncmp(said.text, MONITOR_WARNING, strlen(MONITOR_WARNING)) != 0)
+			child->last = said;
+		else
+			events_warn(said.text + strlen(MONITOR_WARNING));
 	}
 	if (!got)
 		loop_close(&keeper.loop, &child->stderr_fd);
@@ -61,12 +50,6 @@ void child_catch_up(struct child *child)
 {
 	for (int reads = 0; reads < 64 && child->stderr_fd >= 0 && read_stderr(child);)
 		reads++;
-}
-
-void children_flush_warning(void)
-{
-	if (speaker && strcmp(speaker->last.text, keeper.cause.text) != 0)
-		pass_on_warning(NULL);
 }
 
 void child_add_options(struct buf *words, const char *key)

@@ -13,18 +13,25 @@
 
 static int console_fd = -1, file_fd = -1;
 static size_t file_bytes;
+static bool file_is_new;
 static struct buf tail;
+
+/* Not before the guest has run, so that a refused start changes no file. A pipe has no size. */
+static int empty_file(void)
+{
+	return file_bytes || ftruncate(file_fd, 0) == 0 || errno == EINVAL ? 0 : -1;
+}
 
 static void copy_to_file(const uint8_t *data, size_t size_bytes)
 {
 	struct error err = {0};
 	size_t kept = MIN(size_bytes, MAX_FILE_BYTES - file_bytes);
 
-	file_bytes += kept;
-	if (io_write_all(file_fd, data, kept) < 0)
+	if (empty_file() < 0 || io_write_all(file_fd, data, kept) < 0)
 		error_sys(&err, "cannot write the console file");
 	else if (kept < size_bytes)
 		error_set(&err, EFBIG, "the console file has reached 16 MiB, and gets no more");
+	file_bytes += kept;
 	if (err.code) {
 		events_warn(err.text);
 		close_fd(&file_fd);
@@ -59,9 +66,8 @@ int console_attach(struct launch *launch, struct error *err)
 	int ends[2] = {-1, KEEPER_CONSOLE_FD};
 
 	if (path) {
-		file_fd =
-			open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY | O_NONBLOCK,
-			     0666);
+		file_is_new = access(path, F_OK) < 0;
+		file_fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
 		if (file_fd < 0)
 			return error_sys(err, "cannot write the console to %s", path);
 	}
@@ -85,6 +91,10 @@ const char *console_finish(void)
 	/* Bounded, since only a monitor that has been taken over could still be writing. */
 	for (int reads = 0; reads < 128 && console_fd >= 0 && read_some();)
 		reads++;
+	if (file_fd >= 0 && record_number(&keeper.facts, "time.first_instruction"))
+		empty_file();
+	else if (file_fd >= 0 && file_is_new && !file_bytes)
+		unlink(config_text(&keeper.config, "console"));
 	close_fd(&file_fd);
 	buf_put_u8(&tail, '\n');
 	for (char *line = (char *)buf_data(&tail), *end;

@@ -110,9 +110,8 @@ static bool serve_inspect(struct client *client)
 static bool serve_watch(struct client *client)
 {
 	answer_state(client);
-	buf_send(&client->out, client->fd);
 	loop_unwatch(&keeper.loop, client->fd);
-	events_add_watcher(take_fd(&client->fd));
+	events_add_watcher(take_fd(&client->fd), &client->out);
 	return true;
 }
 

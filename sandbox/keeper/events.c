@@ -37,18 +37,20 @@ static void tell(const struct watcher *watcher, const struct buf *frames)
 		send(watcher->fd, buf_data(frames), buf_size(frames), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void events_add_watcher(int fd)
+void events_add_watcher(int fd, struct buf *greeting)
 {
 	struct watcher *watcher = malloc(sizeof(*watcher));
 
 	if (!watcher || loop_watch(&keeper.loop, fd, EPOLLRDHUP, on_watcher, watcher) < 0) {
 		free(watcher);
 		close(fd);
-		return;
+	} else {
+		watcher->fd = fd;
+		LIST_INSERT_HEAD(&watchers, watcher, in_all);
+		buf_put(greeting, buf_data(&history), buf_size(&history));
+		tell(watcher, greeting);
 	}
-	watcher->fd = fd;
-	LIST_INSERT_HEAD(&watchers, watcher, in_all);
-	tell(watcher, &history);
+	buf_free(greeting);
 }
 
 void events_send(uint16_t type, const tinyvm_record *record)

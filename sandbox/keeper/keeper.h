@@ -11,7 +11,7 @@
 #include "sandbox/keeper_proto.h"
 #include "sandbox/store.h"
 
-/* A confined process. Its stderr lines are warnings, and its last one explains its death. */
+/* A confined process. Of its stderr lines, the last that is not a warning explains its death. */
 struct child {
 	const char *name;
 	pid_t pid; /* 0 if it is not running */
@@ -152,8 +152,8 @@ void control_close(void);
 
 /* events.c: the owner and the other watchers. */
 
-/* Takes the socket. */
-void events_add_watcher(int fd);
+/* Takes the socket, and sends the greeting and the past events in one piece. Frees the greeting. */
+void events_add_watcher(int fd, struct buf *greeting);
 /* `record` may be NULL. Every event but a warning is replayed to later watchers. */
 void events_send(uint16_t type, const tinyvm_record *record);
 void events_warn(const char *text);
@@ -178,5 +178,3 @@ void child_kill(struct child *child);
 void children_describe(tinyvm_record *record);
 /* Reads what it has written to stderr so far. */
 void child_catch_up(struct child *child);
-/* At the end: passes on a line that was held back, unless it has become the cause. */
-void children_flush_warning(void);

@@ -167,7 +167,7 @@ void life_finish(void)
 	control_close();
 	ports_close();
 	egress_finish();
-	children_flush_warning();
+
 	describe_end(&outcome);
 	if (keeper.persistent && keeper.was_ready)
 		events_remark("%s", record_text(&outcome, "message"));

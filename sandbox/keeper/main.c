@@ -105,7 +105,7 @@ int main(void)
 	if (pid > 0)
 		_exit(EXIT_SUCCESS);
 	keeper.owned = true;
-	events_add_watcher(KEEPER_OWNER_FD);
+	events_add_watcher(KEEPER_OWNER_FD, &(struct buf){0});
 	if (pid < 0)
 		error_sys(&err, "cannot start tinyvm-keeper");
 	/* The monitor starts first, so that with a second CPU it loads while we open its files. */

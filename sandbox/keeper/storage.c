@@ -223,6 +223,9 @@ void storage_release(const tinyvm_record *outcome)
 		image_unlock(locked_fds[--locked_count]);
 		close_fd(&locked_fds[locked_count]);
 	}
+	/* A stored outcome vouches for the end of the log. */
+	if (keeper.persistent && keeper.journal.fd >= 0)
+		fdatasync(keeper.journal.fd);
 	close_fd(&keeper.journal.fd);
 	keeper.journal.dir_fd = -1;
 	if (keeper.claim.lock_fd < 0)

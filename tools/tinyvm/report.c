@@ -1,6 +1,7 @@
 /* Tells the user, and --status-file, how a run ended. */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/io.h"
 #include "tools/tinyvm/cli.h"
@@ -28,6 +29,11 @@ int report_prepare(const struct invocation *call, struct error *err)
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
 		const char *path = wanted(call, keys[i]);
 
+		struct stat info;
+
+		if (path && *path == '/' && stat(path, &info) == 0 && S_ISDIR(info.st_mode))
+			return error_set(err, EISDIR, "--%s: %s is a directory; name a file",
+					 keys[i], path);
 		if (!path || !strcmp(path, "-") || access(path, W_OK) == 0)
 			continue;
 		AUTO_CLOSE int fd = open_output(call, keys[i], O_EXCL, err);
