@@ -1,4 +1,9 @@
-/* PID 1 for the peers, which have no agent: runs its arguments, says how that went, and resets. */
+/*
+ * PID 1 for the peers, which have no agent: runs `true`, says how that went, and resets.
+ *
+ * script="..." on the kernel's command line runs that instead. Arguments after -- would not do,
+ * since monitors append their devices to the line.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/reboot.h>
@@ -6,14 +11,18 @@
 #include <termios.h>
 #include <unistd.h>
 
-int main(int argc, char **argv)
+int main(void)
 {
-	pid_t pid = argc > 1 ? fork() : -1;
+	const char *script = getenv("script");
+	pid_t pid = fork();
 	int wait_status = -1;
 
 	if (!pid) {
 		setenv("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", 1);
-		execvp(argv[1], argv + 1);
+		if (script)
+			execl("/bin/sh", "sh", "-c", script, NULL);
+		else
+			execl("/bin/true", "true", NULL);
 		_exit(EXIT_FAILURE);
 	}
 	if (pid > 0)

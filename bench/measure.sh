@@ -41,11 +41,16 @@ guest_figures() {
 		[ "$mark" != figure ] || figure "$measure" "$1" "${value%$'\r'}"
 	done </tmp/guest.log
 	grep -q '^finished' /tmp/guest.log && return
-	figure "Failures" "$1" "failed in $part: $(last_words /tmp/guest.log)"
+	failed "$1" /tmp/guest.log
 	[[ $1 != tinyvm* ]]
 }
 
-last_words() { grep -v 'reboot: \|^init: \|^\s*$' "$1" | tail -n 1 | cut -c 1-200; }
+# failed SUBJECT LOG
+failed() {
+	local name=$part-${1//[^[:alnum:]]/_}.log
+	cp "$2" "/out/$name"
+	figure Failures "$1" "failed in $part; see $name"
+}
 
 # shellcheck source=bench/peers.sh
 . /bench/peers.sh

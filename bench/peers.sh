@@ -18,13 +18,13 @@ list_peers() {
 	done
 }
 
-# qemu_line PROGRAM KERNEL MEM IMAGE 'GUEST COMMAND' [OPTION...]
+# qemu_line PROGRAM KERNEL MEM IMAGE SCRIPT [OPTION...]
 # The small firmware, the ELF's PVH entry, no ACPI, and no legacy device that the guest can do without.
 qemu_line() {
 	line=("$1" -L /opt/qemu -bios qboot.rom -nodefaults -no-user-config -display none -no-reboot
 		-M 'microvm,acpi=off,pit=off,pic=off,rtc=on,x-option-roms=on' -accel kvm -cpu host -m "$3"
 		-global virtio-mmio.force-legacy=false -serial stdio -kernel "$2"
-		-append "$PEER_CMDLINE reboot=t ${DRAIN:+drain=1} -- $5"
+		-append "$PEER_CMDLINE reboot=t ${DRAIN:+drain=1} ${5:+script=\"$5\"}"
 		-drive "id=root,if=none,format=raw,readonly=on,file=$4" -device 'virtio-blk-device,drive=root'
 		"${@:6}")
 }
@@ -35,17 +35,19 @@ lean_qemu() { type -P qemu-system-x86_64-microvm || echo qemu-system-x86_64; }
 # shellcheck disable=SC2034 # the parts use it
 QEMU_NET=(-netdev 'user,id=net,ipv6=off' -device 'virtio-net-device,netdev=net')
 
-# kvmtool_line KERNEL_DIR MEM IMAGE. It cannot load an ELF.
+# kvmtool_line KERNEL_DIR MEM. It cannot load an ELF. Its x86 devices are all on PCI, which our
+# kernels lack, so it is spared the disk: init and `true` come in an initramfs.
 kvmtool_line() {
-	line=(lkvm run --kernel "$1/bzImage" --cpus 1 --mem "$2" --disk "$3,ro" --network mode=none
-		--virtio-transport mmio --console serial --params "$PEER_CMDLINE reboot=k ${DRAIN:+drain=1} -- true")
+	line=(lkvm run --nodefaults --kernel "$1/bzImage" --initrd /images/boot.cpio --cpus 1 --mem "$2"
+		--network mode=none --console serial
+		--params "$PEER_CMDLINE rdinit=/sbin/bench-init noapic reboot=k ${DRAIN:+drain=1}")
 }
 
 # firecracker_line KERNEL_DIR MEM IMAGE. It appends its devices to the command line itself.
 firecracker_line() {
 	local config=/tmp/firecracker-${1##*/}-$2-${3##*/}-${DRAIN:-}.json
 	jq -n --arg kernel "$1/vmlinux" --argjson mib "${2%M}" --arg image "$3" \
-		--arg cmdline "$PEER_CMDLINE reboot=k ${DRAIN:+drain=1} -- true" '{
+		--arg cmdline "$PEER_CMDLINE reboot=k ${DRAIN:+drain=1}" '{
 		"boot-source": {kernel_image_path: $kernel, boot_args: $cmdline},
 		"machine-config": {vcpu_count: 1, mem_size_mib: $mib},
 		drives: [{drive_id: "root", path_on_host: $image, is_root_device: true, is_read_only: true}]
@@ -69,9 +71,9 @@ enlist() {
 		"${@:2}"
 		rivals+=(--command "${line[*]@Q}" --label "$1")
 	else
-		figure Failures "$1" "failed in $part: $(last_words /tmp/peer.log)"
+		failed "$1" /tmp/peer.log
 	fi
 }
 
 # enlist_qemu LABEL KERNEL_NAME MEM IMAGE
-enlist_qemu() { enlist "$1" qemu_line "$(lean_qemu)" "$KERNELS/$2/vmlinux" "$3" "$4" true; }
+enlist_qemu() { enlist "$1" qemu_line "$(lean_qemu)" "$KERNELS/$2/vmlinux" "$3" "$4" ''; }

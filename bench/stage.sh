@@ -122,6 +122,9 @@ add_images() {
 	local overlay=$root/tmp/overlay make_image=$here/../tools/build/busybox-image.sh
 	install -D "$build/bench/bench-init" "$overlay/sbin/bench-init"
 	"$make_image" "$root/images/boot.img" "$overlay"
+	install -D "$root/bin/busybox" "$root/tmp/initramfs/bin/true"
+	cp -r "$overlay/sbin" "$root/tmp/initramfs"
+	(cd "$root/tmp/initramfs" && find . | cpio --quiet -o -H newc -R 0:0) >"$root/images/boot.cpio"
 	if wants scale; then
 		cp --sparse=always "$root/images/boot.img" "$root/images/large.img"
 		resize2fs -f "$root/images/large.img" $((10 * $(stat -c %s "$root/images/boot.img") / 1024))K &>/dev/null
@@ -131,7 +134,7 @@ add_images() {
 	! wants net || add_programs "$overlay" iperf3
 	! wants share || add_programs "$overlay" git tar
 	! { wants disk || wants net || wants share; } || "$make_image" "$root/images/tools.img" "$overlay"
-	rm -rf "$overlay"
+	rm -rf "$overlay" "$root/tmp/initramfs"
 }
 
 add_base

@@ -36,7 +36,7 @@ measure_exec() {
 		if msb create --quiet --no-net --name running --cpus 1 --memory 128M /tmp/running.raw &>/tmp/peer.log; then
 			rivals=(--command 'msb exec --no-tty running -- true' --label microsandbox)
 		else
-			figure Failures microsandbox "failed in running: $(last_words /tmp/peer.log)"
+			failed microsandbox /tmp/peer.log
 		fi
 	fi
 	timed exec --no-phases --command 'tinyvm exec running -- true' --label tinyvm "${rivals[@]}"
@@ -46,7 +46,7 @@ measure_exec() {
 
 measure_qemu() {
 	local pid tries
-	qemu_line "$(lean_qemu)" "$KERNELS/default/vmlinux" 128M /images/boot.img 'sh -c "echo idle; sleep 1d"' \
+	qemu_line "$(lean_qemu)" "$KERNELS/default/vmlinux" 128M /images/boot.img 'echo idle; sleep 1d' \
 		-qmp unix:/tmp/qmp,server=on,wait=off
 	"${line[@]}" </dev/null &>/tmp/peer.log &
 	pid=$!
@@ -58,7 +58,7 @@ measure_qemu() {
 		pause_times 'QEMU microvm, through QMP' qemu /tmp/qmp
 		private_memory 'QEMU microvm, no network' $pid
 	else
-		figure Failures QEMU "failed in running: $(last_words /tmp/peer.log)"
+		failed QEMU /tmp/peer.log
 	fi
 	kill $pid 2>/dev/null || true
 	wait $pid || true
