@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The whole run of `true`, against every peer.
 
+# shellcheck source=bench/figures.sh
+. /bench/figures.sh
+
 image=/images/boot.img
 rivals=()
 enlist_qemu 'QEMU microvm, no network' default 128M $image

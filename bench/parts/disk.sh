@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # fio on a raw disk that is a file in memory, so that all of the time is the CPU's.
 
+# shellcheck source=bench/figures.sh
+. /bench/figures.sh
+
 dd if=/dev/zero of=/tmp/disk.raw bs=1M count="$MIB" 2>/dev/null
 guest_figures tinyvm tinyvm run --mem 512M --disk /tmp/disk.raw /images/tools.img -- sh /bench/disk.sh "$MIB"
 for aio in threads io_uring; do

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # The min kernel.
 
+# shellcheck source=bench/figures.sh
+. /bench/figures.sh
+
 rivals=()
 enlist_qemu 'QEMU microvm, no network' min 128M /images/boot.img
 timed min --kernel min --mem 128M "${rivals[@]}" /images/boot.img

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # iperf3 both ways over libslirp, and a command's output over vsock.
 
+# shellcheck source=bench/figures.sh
+. /bench/figures.sh
+
 # tinyvm-net refuses private, reserved and on-link addresses, so the server has a public one behind
 # a gateway. Both namespaces are the benchmark's own, and neither has a way out.
 SERVER=11.0.0.1

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What a running sandbox costs: another command, a pause, and memory on the host.
 
+# shellcheck source=bench/figures.sh
+. /bench/figures.sh
+
 # private_memory SUBJECT PID counts the pages that no other process maps, outside the guest's 128 MiB.
 private_memory() {
 	figure "Private memory beyond guest RAM (target for the monitor: 2 MiB)" "$1" "$(awk '

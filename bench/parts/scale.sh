@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Ten times the memory, the image and the number of VMs.
 
+# shellcheck source=bench/figures.sh
+. /bench/figures.sh
+
 image=/images/boot.img
 # These runs are long, and only their medians are used.
 RUNS=$(((RUNS + 2) / 3))

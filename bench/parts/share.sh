@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # git status, unpacking and rm -r: on a share, on the guest's own disk, and on QEMU's 9p.
 
+# shellcheck source=bench/figures.sh
+. /bench/figures.sh
+
 fill_share() {
 	rm -rf /tmp/share
 	mkdir -p /tmp/share/repository
