@@ -37,7 +37,7 @@ say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@; )
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all clean
+.PHONY: all run test soak lint clean
 
 $(OBJ)/%.o: %.c
 	@mkdir -p $(@D)
@@ -52,6 +52,28 @@ include tests/build.mk $(wildcard tests/*/build.mk)
 -include $(shell find $(OBJ) -name '*.d' 2>/dev/null)
 
 all: $(PRODUCTS)
+
+# These three install what is missing first, and so build in a make of their own.
+SUBMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+run: export CMD ?= uname -a
+run: export IMAGE ?= busybox
+run:
+	@tools/build/packages.sh build
+	@+$(SUBMAKE) all
+	@tools/build/try.sh $(BUILD)
+
+# `soak` runs the same tests at their full counts and sizes.
+soak: export TINYVM_SOAK := 1
+test soak:
+	@tools/build/packages.sh build test
+	@+$(SUBMAKE) $(E2E_NEEDS) $(UNIT_TESTS)
+	@tests/run.sh $(BUILD) $(UNIT_TESTS)
+
+lint:
+	@tools/build/packages.sh build lint
+	@+$(SUBMAKE) $(GENERATED_HEADERS)
+	@tools/build/lint.sh $(LANGUAGE) -Isandbox
 
 clean:
 	rm -rf $(BUILD)

@@ -84,7 +84,8 @@ int image_open_disk(const char *what, const char *path, bool writable, uint64_t 
 				 path, "stop the other sandbox, or use a copy");
 	off_t end = lseek(fd, 0, SEEK_END);
 
-	if (end < IMAGE_SECTOR_BYTES)
+	/* A root image that has anything in it is told for what it is by image_check_root. */
+	if (end < (strcmp(what, "image") ? IMAGE_SECTOR_BYTES : 1))
 		return error_set(err, EINVAL, "%s %s is %s; make or copy it again", what, path,
 				 end > 0 ? "too short to be a disk" : "empty");
 	if ((uint64_t)end > LAYER_MAX_DISK_BYTES)

@@ -104,11 +104,8 @@ int store_claim(const struct store *store, bool create, struct claim *claim, str
 	}
 	if (result > 0)
 		return 0;
-	if (errno == EAGAIN || errno == EACCES) {
-		if (store_is_locked(store))
-			return error_set(err, EBUSY, "sandbox '%s' is already running",
-					 store->name);
-	}
+	if (errno == EAGAIN || (errno == EACCES && store_is_locked(store)))
+		return error_set(err, EBUSY, "sandbox '%s' is already running", store->name);
 	if (errno == ENOENT && !create)
 		return error_set(err, ENOENT,
 				 "there is no sandbox named '%s'; `tinyvm ls` lists them",

@@ -21,10 +21,6 @@ $(BUILD)/tests/%_test: $(CHECKED)/tests/%_test.o $(CHECKED)/product.a
 	@mkdir -p $(@D)
 	$(call say,LD)$(CC) $(SANITIZE) -o $@ $^ -Wl,--as-needed -lcmocka -luring -linih -lslirp -lm
 
-# Shows a program's output only if it fails or skips a test.
 .PHONY: test-unit
 test-unit: $(UNIT_TESTS)
-	@failed=0; for test in $^; do \
-		if ! $$test >$$test.log 2>&1; then failed=1; cat $$test.log; echo "  FAIL $$test"; \
-		else grep -F '[  SKIPPED ]' $$test.log; echo "  PASS $$test"; fi; \
-	done; exit $$failed
+	@SUITES=unit tests/run.sh $(BUILD) $^

@@ -54,7 +54,7 @@ TEST(what_is_missing_empty_or_no_file_is_refused_without_waiting)
 	assert_int_equal(mkfifo("pipe", 0600), 0);
 	assert_fails(check("pipe"), "is a pipe");
 	assert_fails(check_disk(0), "is empty");
-	assert_fails(check_disk(511), "too short");
+	assert_fails(check_disk(511), "holds no ext4");
 }
 
 TEST(ext4_passes_whatever_its_first_bytes_but_not_when_truncated)

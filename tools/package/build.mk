@@ -52,3 +52,8 @@ uninstall:
 
 deb: all
 	@tools/package/deb.sh $(BUILD) $(VERSION)
+
+# `make reference` brings docs/command.md up to date with the option table. A test checks that it is.
+.PHONY: reference
+reference: $(BIN)/tinyvm $(LIBEXEC)/tinyvm-bench
+	@tools/package/reference.sh $< docs/command.md >$(OBJ)/command.md && cp $(OBJ)/command.md docs

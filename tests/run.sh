@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Runs the suites on two lanes, and ends with one line that counts them all.
+#
+#   run.sh BUILD UNIT_TEST...
+#
+# SUITES chooses among unit, lab, package and e2e. A suite that fails without naming a test, or that
+# runs none, counts as one failure.
+set -uo pipefail
+
+build=$1
+shift
+units=("$@")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+chmod 755 "$work"
+mkdir -m 777 "$work/claims"
+
+# tally NAME STATUS PASSED FAILED
+tally() {
+	local failed=$4
+	[ "$2" = 0 ] || [ "$failed" != 0 ] || failed=1
+	echo "$3 $failed" >>"$work/counts"
+	[ "$failed" = 0 ] || echo "$1" >>"$work/failures"
+}
+
+suite_unit() {
+	local test status passed
+	for test in "${units[@]}"; do
+		timeout 3600 "$test" >"$test.log" 2>&1
+		status=$?
+		passed=$(grep -c '^\[       OK \]' "$test.log")
+		{ [ "$passed" != 0 ] && ! grep -q '^\[  SKIPPED \]' "$test.log"; } || status=1
+		if [ "$status" = 0 ]; then echo "ok   $test ($passed)"; else cat "$test.log"; fi
+		tally "$test" "$status" "$passed" 0
+	done
+}
+
+run_bats() {
+	local log=$work/$1.log
+	bats --tap "tests/$1" </dev/null | tee "$log"
+	tally "tests/$1" $? "$(grep '^ok ' "$log" | grep -vc '# skip')" "$(grep -cE '^not ok |# skip' "$log")"
+}
+
+suite_lab() { run_bats lab; }
+suite_package() { run_bats package; }
+
+suite_e2e() {
+	local log
+	log=$(mktemp -p "$work")
+	tests/e2e/run.sh "$build" tests/e2e --claims "$work/claims" | tee "$log" | grep --line-buffered -v '^e2e: '
+	tally tests/e2e "${PIPESTATUS[0]}" "$(grep -c '^ok ' "$log")" "$(grep -c '^FAIL ' "$log")"
+}
+
+suites=${SUITES:-unit lab package e2e}
+# The second lane only runs guests, and the first joins it when its own work is done.
+[[ $suites != *e2e* ]] || suite_e2e &
+for suite in $suites; do
+	case $suite in
+	unit) suite_unit ;;
+	lab) suite_lab ;;
+	package) suite_package ;;
+	e2e) suite_e2e ;;
+	*) tally "no suite is named $suite" 1 0 0 ;;
+	esac
+done
+wait
+
+[ ! -e "$work/failures" ] || sort -u "$work/failures" | sed 's/^/failed: /'
+awk '{ passed += $1; failed += $2 } END { printf "%d passed, %d failed\n", passed, failed; exit failed || !passed }' "$work/counts"
