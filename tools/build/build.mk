@@ -2,17 +2,21 @@
 
 FRAGMENTS_default := base $(ARCH) default hardening
 FRAGMENTS_min := base $(ARCH) min
+FRAGMENTS_containers := $(FRAGMENTS_default) containers
 
 # $(eval $(call kernel,NAME)) builds one from FRAGMENTS_NAME.
 define kernel
-PRODUCTS += $(SHARE)/kernels/$(1)/vmlinux
 $(SHARE)/kernels/$(1)/vmlinux: $(FRAGMENTS_$(1):%=guest-kernel-config/%.config) tools/build/kernel.sh \
 		$(if $(KERNEL_SOURCE),FORCE)
 	$$(call say,KERN)tools/build/kernel.sh $$(@D) $$(filter %.config,$$^)
 endef
 
-$(eval $(call kernel,default))
-$(eval $(call kernel,min))
+$(foreach name,default min containers,$(eval $(call kernel,$(name))))
+PRODUCTS += $(SHARE)/kernels/default/vmlinux $(SHARE)/kernels/min/vmlinux
 
-.PHONY: FORCE
+# A third kernel would add minutes to every first build. Once built, it is kept up to date.
+PRODUCTS += $(wildcard $(SHARE)/kernels/containers/vmlinux)
+containers-kernel: $(SHARE)/kernels/containers/vmlinux
+
+.PHONY: FORCE containers-kernel
 include tools/build/images.mk

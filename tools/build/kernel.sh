@@ -23,14 +23,17 @@ source_digest() {
 	fi
 }
 
-unpack() {
+# Kernels that are built at the same time share the tree.
+unpack() (
+	exec 8>"$tree.lock"
+	flock 8
 	[ -d "$tree" ] && return
 	rm -rf "$tree.partial"
 	mkdir -p "$tree.partial"
 	tar -xf "$source" -C "$tree.partial" --strip-components=1 --no-same-owner ||
 		die "$source is not a tarball of Linux; set KERNEL_SOURCE to a tree or a tarball"
 	mv "$tree.partial" "$tree"
-}
+)
 
 kmake() {
 	env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL -u CFLAGS -u LDFLAGS -u CC \
@@ -84,7 +87,7 @@ tree=$cache/source-$source_id
 
 if [ ! -d "$result" ]; then
 	mkdir -p "$cache"
-	exec 9>"$cache/lock"
+	exec 9>"$objects.lock"
 	flock 9
 	[ -d "$result" ] || build
 fi
