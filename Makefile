@@ -73,7 +73,7 @@ test soak:
 lint:
 	@tools/build/packages.sh build lint
 	@+$(SUBMAKE) $(GENERATED_HEADERS)
-	@tools/build/lint.sh $(LANGUAGE) -Isandbox
+	@tools/build/lint.sh $(LANGUAGE) -idirafter sandbox
 
 clean:
 	rm -rf $(BUILD)

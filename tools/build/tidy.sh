@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs clang-tidy on one file, unless it has passed before with the same headers, flags and checks.
+# Runs clang-tidy on one file, unless it has passed before with the same headers, macros and checks.
 #
 #   tidy.sh FILE COMPILER_FLAG...
 set -euo pipefail
@@ -8,7 +8,7 @@ file=$1
 shift
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/lint
 tool=$(stat -L -c '%s %Y' "$(command -v clang-tidy)")
-key=$({ echo "$tool $*" && cat .clang-tidy && cc -E -CC -dD "$@" "$file"; } | sha256sum | cut -c1-32)
+key=$({ echo "$tool" && cat .clang-tidy && cc -E -CC -dD "$@" "$file"; } | sha256sum | cut -c1-32)
 [ ! -e "$cache/$key" ] || exit 0
 clang-tidy --quiet "$file" -- "$@" 2> >(grep -v ' generated\.$' >&2)
 mkdir -p "$cache"
