@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the suites on two lanes, and ends with one line that counts them all.
 #
-#   run.sh BUILD UNIT_TEST...
+#   run.sh BUILD UNIT_TEST_OR_FUZZER...
 #
 # SUITES chooses among unit, lab, package and e2e. A suite that fails without naming a test, or that
 # runs none, counts as one failure.
@@ -23,9 +23,17 @@ tally() {
 	[ "$failed" = 0 ] || echo "$1" >>"$work/failures"
 }
 
+run_fuzzer() {
+	if tests/fuzz/run.sh "$1" brief; then tally "$1" 0 1 0; else tally "$1" 1 0 1; fi
+}
+
 suite_unit() {
 	local test status passed
 	for test in "${units[@]}"; do
+		if [[ $test == *_fuzz ]]; then
+			run_fuzzer "$test"
+			continue
+		fi
 		timeout 3600 "$test" >"$test.log" 2>&1
 		status=$?
 		passed=$(grep -c '^\[       OK \]' "$test.log")
