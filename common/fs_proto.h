@@ -49,3 +49,12 @@ struct fs_frame {
 	uint32_t request_bytes;
 	uint32_t reply_room_bytes;
 };
+
+/*
+ * Two values of reply_room_bytes are orders, which a guest therefore cannot give. To the first,
+ * the server answers with a fuse_out_header and its table of ids, which the device saves unread.
+ * The second has that table as its request and no reply, and is the first frame of a new server.
+ */
+#define FS_SAVE_TABLE UINT32_MAX
+#define FS_RESTORE_TABLE (UINT32_MAX - 1)
+#define FS_MAX_TABLE_BYTES (16 * MIB)

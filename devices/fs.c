@@ -25,6 +25,7 @@ enum {
 struct pending {
 	struct virtq *queue; /* NULL once the guest has been told that the request failed */
 	uint16_t head;
+	bool is_for_table; /* the device's own request, with no queue */
 	uint64_t unique;
 	struct span reply;
 	struct iovec parts[VIRTQ_MAX_PARTS];
@@ -37,6 +38,7 @@ struct fs_device {
 	bool broken, send_blocked;
 	bool throttled; /* a queue may hold requests that there was no room for */
 	struct buf out, in;
+	struct buf *table; /* where the server's table goes, while a save waits for it */
 	unsigned oldest, pending_count;
 	struct pending pending[FS_DEVICE_MAX_PENDING];
 };
@@ -90,11 +92,8 @@ static int watch(struct fs_device *fs)
 static void transmit(struct fs_device *fs)
 {
 	bool was_blocked = fs->send_blocked;
-	int result;
+	int result = buf_send(&fs->out, fs->fd);
 
-	if (fs->broken || (!was_blocked && !fs->pending_count && buf_size(&fs->out) < LAZY_BYTES))
-		return;
-	result = buf_send(&fs->out, fs->fd);
 	fs->send_blocked = buf_size(&fs->out) > 0;
 	if (result < 0 || (fs->send_blocked != was_blocked && watch(fs) < 0))
 		lose_server(fs);
@@ -106,13 +105,19 @@ static bool deliver(struct fs_device *fs)
 	struct fuse_out_header header;
 
 	while (buf_size(&fs->in) >= sizeof(header)) {
+		struct pending *pending = pending_at(fs, 0);
+
 		memcpy(&header, buf_data(&fs->in), sizeof(header));
 		if (!fs->pending_count || header.len < sizeof(header) ||
-		    header.len > FS_MAX_MESSAGE_BYTES)
+		    header.len > (pending->is_for_table ? sizeof(header) + FS_MAX_TABLE_BYTES
+							: FS_MAX_MESSAGE_BYTES))
 			return false;
 		if (buf_size(&fs->in) < header.len)
 			break;
-		answer(pending_at(fs, 0), buf_data(&fs->in), header.len);
+		if (pending->is_for_table && fs->table)
+			buf_put(fs->table, buf_data(&fs->in) + sizeof(header),
+				header.len - sizeof(header));
+		answer(pending, buf_data(&fs->in), header.len);
 		buf_consume(&fs->in, header.len);
 		/* Starting over keeps the later slots' memory untouched. */
 		fs->oldest = --fs->pending_count ? (fs->oldest + 1) % FS_DEVICE_MAX_PENDING : 0;
@@ -147,6 +152,7 @@ static void submit(struct fs_device *fs, struct virtq *queue, struct virtq_chain
 
 	pending->queue = queue;
 	pending->head = chain->head;
+	pending->is_for_table = false;
 	pending->unique = header.unique;
 	pending->reply = chain->to_guest;
 	pending->reply.parts = memcpy(pending->parts, chain->to_guest.parts,
@@ -174,7 +180,9 @@ static void settle(struct fs_device *fs)
 {
 	bool reopened;
 
-	transmit(fs);
+	if (!fs->broken &&
+	    (fs->send_blocked || fs->pending_count || buf_size(&fs->out) >= LAZY_BYTES))
+		transmit(fs);
 	reopened = fs->throttled && has_room(fs);
 	fs->throttled &= !reopened;
 	for (unsigned i = HIGH_PRIORITY; i <= REQUESTS; i++) {
@@ -212,16 +220,60 @@ static bool guest_waits(struct fs_device *fs)
 }
 
 /* A server stuck on the host's file system must not keep the VM from stopping. */
+static void await_replies(struct fs_device *fs)
+{
+	uint64_t deadline_ns = now_ns() + QUIESCE_TIMEOUT_NS;
+
+	while ((fs->table ? fs->pending_count : guest_waits(fs)) &&
+	       io_wait(fs->fd, fs->send_blocked ? POLLIN | POLLOUT : POLLIN, deadline_ns) == 0)
+		on_ready(fs, EPOLLIN);
+}
+
 static void fs_quiesce(struct virtio *virtio)
 {
 	struct fs_device *fs = (struct fs_device *)virtio;
-	uint64_t deadline_ns = now_ns() + QUIESCE_TIMEOUT_NS;
 
-	while (guest_waits(fs) &&
-	       io_wait(fs->fd, fs->send_blocked ? POLLIN | POLLOUT : POLLIN, deadline_ns) == 0)
-		on_ready(fs, EPOLLIN);
+	await_replies(fs);
 	fail_pending(fs);
 	settle(fs);
+}
+
+/* With no table from the server, the snapshot is still good: its open files are stale. */
+static void fs_save(struct virtio *virtio, struct buf *state)
+{
+	struct fs_device *fs = (struct fs_device *)virtio;
+	AUTO_BUF struct buf table = {0};
+
+	if (!fs->broken && !fs->pending_count) {
+		*pending_at(fs, fs->pending_count++) = (struct pending){.is_for_table = true};
+		buf_put(&fs->out, &(struct fs_frame){0, FS_SAVE_TABLE}, sizeof(struct fs_frame));
+		fs->table = &table;
+		transmit(fs);
+		await_replies(fs);
+		fs->table = NULL;
+	}
+	if (!buf_size(&table))
+		device_warn(&virtio->device, FS_PROGRAM
+			    " did not answer; open shared files will be stale after a restore");
+	buf_put_u32(state, (uint32_t)buf_size(&table));
+	buf_put(state, buf_data(&table), buf_size(&table));
+}
+
+static void fs_restore(struct virtio *virtio, struct reader *state)
+{
+	struct fs_device *fs = (struct fs_device *)virtio;
+	struct fs_frame frame = {reader_u32(state), FS_RESTORE_TABLE};
+	const void *table = reader_bytes(state, frame.request_bytes);
+
+	state->failed |= frame.request_bytes > FS_MAX_TABLE_BYTES;
+	if (state->failed)
+		return;
+	buf_put(&fs->out, &frame, sizeof(frame));
+	buf_put(&fs->out, table, frame.request_bytes);
+	if (fs->out.failed)
+		lose_server(fs);
+	else
+		transmit(fs);
 }
 
 static void fs_destroy(struct virtio *virtio)
@@ -240,6 +292,8 @@ static const struct virtio_ops fs_ops = {
 	.queue_size = VIRTQ_MAX_SIZE,
 	.notify = fs_notify,
 	.quiesce = fs_quiesce,
+	.save = fs_save,
+	.restore = fs_restore,
 	.destroy = fs_destroy,
 };
 

@@ -7,7 +7,7 @@
 #define FS_DEVICE_MAX_PENDING 32
 
 /*
- * socket_fd speaks common/fs_proto.h, in either blocking mode, and stays the caller's. The device
- * saves no state of its own: after a restore it works with a new server.
+ * socket_fd speaks common/fs_proto.h, in either blocking mode, and stays the caller's. The device's
+ * saved state is the server's table of ids, which a restore hands to a new server.
  */
 struct virtio *fs_device_create(const struct device_host *host, int socket_fd, struct error *err);

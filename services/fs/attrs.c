@@ -72,8 +72,7 @@ struct fs_node *fs_enter(struct fs_request *request, const char *name, const str
 		return NULL;
 	if (replaced)
 		fs_cache_unsettle(request, node);
-	if (!strcmp(name, ".git"))
-		node->git_checks_owner = request->node->git_checks_owner = true;
+	fs_cache_note_name(node);
 	node->type = st->st_mode & S_IFMT;
 	node->lookups++;
 	describe_entry(request, node, st, entry);

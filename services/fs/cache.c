@@ -17,6 +17,8 @@
 #define SHORT_LEASE_STREAK 64
 /* The coarsest time stamps in use. Within that time a file can change and keep its stamp. */
 #define STAMP_GRAIN_S 2
+/* Even, so that it matches no file's. */
+#define UNKNOWN_STAMP 2
 
 static uint64_t mix(uint64_t hash, uint64_t value)
 {
@@ -60,6 +62,12 @@ void fs_cache_note_caller(struct fs_request *request)
 	}
 }
 
+void fs_cache_note_name(struct fs_node *node)
+{
+	if (node->parent && !strcmp(node->name, ".git"))
+		node->git_checks_owner = node->parent->git_checks_owner = true;
+}
+
 uint64_t fs_cache_lease_name(const struct fs_request *request)
 {
 	return request->header.uid == request->server->callers.caching_uid ? FS_CACHE_NS : 0;
@@ -92,6 +100,12 @@ void fs_cache_unsettle(const struct fs_request *request, struct fs_node *node)
 void fs_cache_note_write(struct fs_node *node)
 {
 	node->attr_stamp = 0;
+	node->data_stamp = 0;
+}
+
+void fs_cache_note_restore(struct fs_node *node)
+{
+	node->attr_stamp = UNKNOWN_STAMP;
 	node->data_stamp = 0;
 }
 

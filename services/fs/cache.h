@@ -12,6 +12,8 @@
 
 /* Call it for each request that a guest process makes in its own name. */
 void fs_cache_note_caller(struct fs_request *request);
+/* Call it for each node that is given out under a name. */
+void fs_cache_note_name(struct fs_node *node);
 
 /* How long the guest may keep the name, or the attributes, that it is about to be sent. */
 uint64_t fs_cache_lease_name(const struct fs_request *request);
@@ -22,6 +24,8 @@ uint64_t fs_cache_lease_attrs(const struct fs_request *request, struct fs_node *
 void fs_cache_unsettle(const struct fs_request *request, struct fs_node *node);
 /* The guest has changed the data, and will ask for attributes again of its own accord. */
 void fs_cache_note_write(struct fs_node *node);
+/* What the guest has cached of the file dates from a snapshot. */
+void fs_cache_note_restore(struct fs_node *node);
 
 /* Returns the FOPEN_ flags for an open of the request's node, or ESTALE to have it retried. */
 int fs_cache_open(struct fs_request *request, const struct stat *st);

@@ -119,6 +119,8 @@ int fs_op_write(struct fs_request *request)
 
 	if (request->rest.failed || in->offset > INT64_MAX)
 		return -EINVAL;
+	if (request->handle->change_verdict < 0)
+		return request->handle->change_verdict;
 	fs_cache_note_write(request->handle->node);
 	size = pwritev2(request->handle->fd, &data, 1, (off_t)in->offset, append ? RWF_APPEND : 0);
 	if (size < 0)

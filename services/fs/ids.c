@@ -36,6 +36,27 @@ uint64_t fs_ids_add(struct fs_ids *ids, void *object)
 	return id;
 }
 
+static void vacate(struct fs_ids *ids, uint32_t slot)
+{
+	ids->slots[slot] = (struct fs_id_slot){NULL, ids->first_free};
+	ids->first_free = slot + 1;
+}
+
+bool fs_ids_plan(struct fs_ids *ids, uint64_t id)
+{
+	uint64_t slot = id % FS_MAX_IDS;
+
+	if (id < FS_MAX_IDS || slot < ids->used)
+		return false;
+	while (ids->used <= slot) {
+		if (ids->used == ids->capacity && !grow(ids))
+			return false;
+		vacate(ids, ids->used++);
+	}
+	ids->serial = (id >> FS_ID_SLOT_BITS) - 1;
+	return true;
+}
+
 void *fs_ids_find(const struct fs_ids *ids, uint64_t id)
 {
 	uint64_t slot = id % FS_MAX_IDS;
@@ -45,10 +66,7 @@ void *fs_ids_find(const struct fs_ids *ids, uint64_t id)
 
 void fs_ids_remove(struct fs_ids *ids, uint64_t id)
 {
-	uint32_t slot = (uint32_t)(id % FS_MAX_IDS);
-
-	ids->slots[slot] = (struct fs_id_slot){NULL, ids->first_free};
-	ids->first_free = slot + 1;
+	vacate(ids, (uint32_t)(id % FS_MAX_IDS));
 	ids->count--;
 }
 

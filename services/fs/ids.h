@@ -1,6 +1,6 @@
 /*
  * Gives objects the numbers by which the guest names them. An id is a slot and a serial number that
- * starts at random, so one from a freed object, or from the server before a restore, finds nothing.
+ * starts at random, so one from a freed object, or one that a snapshot left out, finds nothing.
  */
 #pragma once
 
@@ -25,6 +25,8 @@ struct fs_ids {
 
 /* Returns 0 at the limit, or without memory. */
 uint64_t fs_ids_add(struct fs_ids *ids, void *object);
+/* Makes this the id that the next fs_ids_add gives. Its slot must lie past all that were used. */
+bool fs_ids_plan(struct fs_ids *ids, uint64_t id);
 void *fs_ids_find(const struct fs_ids *ids, uint64_t id);
 void fs_ids_remove(struct fs_ids *ids, uint64_t id);
 /* Passes every object to `release`, and leaves the table empty. */

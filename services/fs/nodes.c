@@ -67,9 +67,8 @@ struct fs_node *fs_node_child(const struct fs_nodes *nodes, const struct fs_node
 	return node;
 }
 
-/* Leaves the node detached without memory, or if a race with the host would make a cycle. */
-static void attach(struct fs_nodes *nodes, struct fs_node *node, struct fs_node *parent,
-		   const char *name)
+void fs_node_attach(struct fs_nodes *nodes, struct fs_node *node, struct fs_node *parent,
+		    const char *name)
 {
 	for (const struct fs_node *above = parent; above; above = above->parent)
 		if (above == node)
@@ -118,12 +117,10 @@ static void evict(struct fs_nodes *nodes, const struct fs_node *keep)
 	}
 }
 
-struct fs_node *fs_node_add(struct fs_nodes *nodes, struct fs_node *parent, const char *name)
+struct fs_node *fs_node_new(struct fs_nodes *nodes, struct fs_share *share)
 {
 	struct fs_node *node;
 
-	if (nodes->ids.count >= nodes->ids.limit)
-		evict(nodes, parent);
 	if (nodes->ids.count >= nodes->bucket_count && !hash_grow(nodes))
 		return NULL;
 	node = calloc(1, sizeof(*node));
@@ -134,8 +131,19 @@ struct fs_node *fs_node_add(struct fs_nodes *nodes, struct fs_node *parent, cons
 		free(node);
 		return NULL;
 	}
-	node->share = parent->share;
-	attach(nodes, node, parent, name);
+	node->share = share;
+	return node;
+}
+
+struct fs_node *fs_node_add(struct fs_nodes *nodes, struct fs_node *parent, const char *name)
+{
+	struct fs_node *node;
+
+	if (nodes->ids.count >= nodes->ids.limit)
+		evict(nodes, parent);
+	node = fs_node_new(nodes, parent->share);
+	if (node)
+		fs_node_attach(nodes, node, parent, name);
 	return node;
 }
 
@@ -171,9 +179,9 @@ void fs_node_rename(struct fs_nodes *nodes, struct fs_node *from, const char *fr
 	unhook(nodes, moved);
 	unhook(nodes, replaced);
 	if (moved)
-		attach(nodes, moved, to, to_name);
+		fs_node_attach(nodes, moved, to, to_name);
 	if (replaced && exchange)
-		attach(nodes, replaced, from, from_name);
+		fs_node_attach(nodes, replaced, from, from_name);
 	else if (replaced)
 		replaced->unlinked = true;
 	/* Holding `to` keeps it from being freed as an ancestor of `from`. */

@@ -46,6 +46,11 @@ struct fs_node *fs_node_child(const struct fs_nodes *nodes, const struct fs_node
  * a file that is not open, or returns NULL.
  */
 struct fs_node *fs_node_add(struct fs_nodes *nodes, struct fs_node *parent, const char *name);
+/* The two steps of that. NULL in a full table. */
+struct fs_node *fs_node_new(struct fs_nodes *nodes, struct fs_share *share);
+/* Leaves the node detached without memory, or if it would make a cycle. */
+void fs_node_attach(struct fs_nodes *nodes, struct fs_node *node, struct fs_node *parent,
+		    const char *name);
 
 /* Takes a node's name away, if it has one. Its id lasts until the guest forgets it. */
 void fs_node_detach(struct fs_nodes *nodes, struct fs_node *node);

@@ -64,7 +64,9 @@ static inline int fs_result(long syscall_result)
 
 /* NULL for an id that this server did not give out, or that the guest has forgotten. */
 struct fs_node *fs_find_node(struct fs_server *server, uint64_t id);
-/* Takes the next name from the request, and makes sure that it is one entry of a directory. */
+/* Makes sure that a name is one entry of a directory. */
+int fs_check_name(const char *name);
+/* Takes the next name from the request, and checks it. */
 int fs_take_name(struct fs_request *request, const char **name);
 
 /* attrs.c */

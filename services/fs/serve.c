@@ -1,9 +1,11 @@
 /* Cuts the socket's stream into requests. Those that arrive together are answered in one write. */
 #include "services/fs/serve.h"
 
+#include <linux/fuse.h>
 #include <string.h>
 
 #include "common/io.h"
+#include "services/fs/table.h"
 
 #define BATCH_BYTES (64 * KIB)
 
@@ -46,29 +48,60 @@ static void sleep_until(uint64_t deadline_ns)
 	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
 }
 
+static int save_table(const struct fs_server *server, struct stream *stream)
+{
+	struct fuse_out_header header = {0};
+	AUTO_BUF struct buf table = {0};
+
+	fs_table_save(server, &table);
+	header.len = (uint32_t)(sizeof(header) + buf_size(&table));
+	buf_put(&stream->out, &header, sizeof(header));
+	buf_put(&stream->out, buf_data(&table), buf_size(&table));
+	errno = ENOMEM;
+	return table.failed || stream->out.failed ? -1 : 0;
+}
+
+static int answer(struct fs_server *server, struct stream *stream, struct reader request,
+		  uint32_t reply_room_bytes)
+{
+	uint8_t *reply = buf_reserve(&stream->out, MAX(reply_room_bytes, 1));
+
+	if (!reply)
+		return -1;
+	stream->out.end +=
+		fs_server_handle(server, request.data, request.size_bytes, reply, reply_room_bytes);
+	if (server->hold_until_ns)
+		sleep_until(server->hold_until_ns);
+	return buf_size(&stream->out) >= BATCH_BYTES ? flush(stream) : 0;
+}
+
 static int serve_one(struct fs_server *server, struct stream *stream)
 {
 	struct fs_frame frame;
-	uint8_t *reply;
+	struct reader request;
+	int result = 0;
 
 	if (fill(stream, sizeof(frame)) < 0)
 		return -1;
 	memcpy(&frame, buf_data(&stream->in), sizeof(frame));
-	if (MAX(frame.request_bytes, frame.reply_room_bytes) > FS_MAX_MESSAGE_BYTES) {
+	if (frame.reply_room_bytes >= FS_RESTORE_TABLE
+		    ? frame.request_bytes > FS_MAX_TABLE_BYTES
+		    : MAX(frame.request_bytes, frame.reply_room_bytes) > FS_MAX_MESSAGE_BYTES) {
 		errno = EMSGSIZE;
 		return -1;
 	}
 	if (fill(stream, sizeof(frame) + frame.request_bytes) < 0)
 		return -1;
-	reply = buf_reserve(&stream->out, MAX(frame.reply_room_bytes, 1));
-	if (!reply)
-		return -1;
-	stream->out.end += fs_server_handle(server, buf_data(&stream->in) + sizeof(frame),
-					    frame.request_bytes, reply, frame.reply_room_bytes);
+	request = (struct reader){.data = buf_data(&stream->in) + sizeof(frame),
+				  .size_bytes = frame.request_bytes};
+	if (frame.reply_room_bytes == FS_SAVE_TABLE)
+		result = save_table(server, stream);
+	else if (frame.reply_room_bytes == FS_RESTORE_TABLE)
+		fs_table_restore(server, request);
+	else
+		result = answer(server, stream, request, frame.reply_room_bytes);
 	buf_consume(&stream->in, sizeof(frame) + frame.request_bytes);
-	if (server->hold_until_ns)
-		sleep_until(server->hold_until_ns);
-	return buf_size(&stream->out) >= BATCH_BYTES ? flush(stream) : 0;
+	return result;
 }
 
 int fs_serve(struct fs_server *server, int socket_fd, struct error *err)

@@ -90,12 +90,17 @@ struct fs_node *fs_find_node(struct fs_server *server, uint64_t id)
 	return fs_ids_find(&server->nodes.ids, id);
 }
 
+int fs_check_name(const char *name)
+{
+	if (!*name || strchr(name, '/') || !strcmp(name, ".") || !strcmp(name, ".."))
+		return -EINVAL;
+	return strlen(name) > NAME_MAX ? -ENAMETOOLONG : 0;
+}
+
 int fs_take_name(struct fs_request *request, const char **name)
 {
 	*name = reader_string(&request->rest);
-	if (!**name || strchr(*name, '/') || !strcmp(*name, ".") || !strcmp(*name, ".."))
-		return -EINVAL;
-	return strlen(*name) > NAME_MAX ? -ENAMETOOLONG : 0;
+	return fs_check_name(*name);
 }
 
 /* Nothing that is agreed here is stored, since a restored guest does not ask again. */

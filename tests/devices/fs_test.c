@@ -168,6 +168,28 @@ TEST(quiescing_finishes_what_the_server_has)
 	assert_int_not_equal(drain(), 0);
 }
 
+TEST(the_servers_table_goes_through_a_snapshot_to_the_next_server)
+{
+	struct fs_frame frames[] = {{0, FS_SAVE_TABLE}, {5, FS_RESTORE_TABLE}};
+	int old_device_fd = device_fd, old_server_fd = server_fd;
+	int ends[2];
+
+	send_reply_header(16 + 5);
+	assert_int_equal(write(server_fd, "table", 5), 5);
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+	device_fd = ends[0];
+	server_fd = ends[1];
+	driver_migrate(&fs_device_create(&driver.host, device_fd, &check_err)->device);
+	assert_int_equal(read(old_server_fd, wire, sizeof(wire)), sizeof(frames[0]));
+	assert_memory_equal(wire, &frames[0], sizeof(frames[0]));
+	assert_int_equal(drain(), sizeof(frames[1]) + 5);
+	assert_memory_equal(wire, &frames[1], sizeof(frames[1]));
+	assert_memory_equal(wire + sizeof(frames[1]), "table", 5);
+	assert_int_equal(driver.warning_count, 0);
+	close(old_device_fd);
+	close(old_server_fd);
+}
+
 int main(void)
 {
 	return check_run(setup, teardown);

@@ -102,7 +102,7 @@ static void expect_unchangeable(const char *path, int error)
 
 	assert_int_equal(fuse_open(node, O_RDONLY), 0);
 	fh = fuse.reply.open.fh;
-	assert_int_equal(fuse_write(fh, O_WRONLY, "x"), -EBADF);
+	assert_int_equal(fuse_write(fh, O_WRONLY, "x"), error);
 	assert_int_equal(fuse_setattr(node, chmod_777), error);
 	assert_int_equal(fuse_read(fh), 0);
 	assert_string_equal(fuse.reply.bytes, "kept\n");
