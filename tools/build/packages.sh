@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that a kind of work needs, if any are missing.
 #
-#   packages.sh GROUP...
+#   packages.sh [--list] GROUP...
 #
-# SKIP_PACKAGES=1 says that they are there in some other form.
+# --list only names them. SKIP_PACKAGES=1 says that they are there in some other form.
 set -euo pipefail
 
 # PACKAGE:COMMAND is left alone when COMMAND is on PATH, wherever it came from.
@@ -11,8 +11,13 @@ declare -A TABLE=(
 	[build]='gcc binutils make libc6-dev linux-libc-dev musl-tools pkg-config
 		linux-source-6.12 flex bison bc perl libelf-dev libssl-dev xz-utils cpio
 		liburing-dev libslirp-dev libinih-dev libseccomp-dev libhttp-parser-dev
+		libarchive-dev libext2fs-dev comerr-dev libjansson-dev zlib1g-dev
 		busybox-static e2fsprogs'
-	[test]='libcmocka-dev bats socat iproute2 procps python3 jq tmux curl openssl git'
+	[arm64]='libfdt-dev'
+	[cross]='gcc-aarch64-linux-gnu libc6-dev-arm64-cross'
+	[test]='libcmocka-dev bats socat iproute2 procps python3 jq tmux curl openssl git
+		libfdt-dev device-tree-compiler clang libclang-rt-dev llvm
+		skopeo umoci docker-registry zstd'
 	[lint]='clang-format clang-tidy shellcheck pyflakes3 libcmocka-dev git'
 	[bench]='jq fio iperf3 iproute2 git util-linux'
 	[image]='mmdebstrap debian-archive-keyring gpg libdistro-info-perl libdpkg-perl ca-certificates
@@ -50,10 +55,13 @@ as_root() {
 }
 
 groups=$(printf '%s\n' "${!TABLE[@]}" | sort | paste -sd' ')
-[ $# -ge 1 ] || die "usage: packages.sh GROUP...; the groups are: $groups"
+only_list=''
+[ "${1:-}" != --list ] || { only_list=yes && shift; }
+[ $# -ge 1 ] || die "usage: packages.sh [--list] GROUP...; the groups are: $groups"
 for group; do
 	[[ -n $group && -n ${TABLE[$group]:-} ]] || die "there is no group '$group'; the groups are: $groups"
 done
+[ -z "$only_list" ] || { wanted_packages "$@" && exit; }
 [ -z "${SKIP_PACKAGES:-}" ] || exit 0
 
 mapfile -t missing < <(wanted_packages "$@" | sort -u | grep -vxFf <(installed_packages))
