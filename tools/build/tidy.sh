@@ -10,6 +10,9 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/lint
 tool=$(stat -L -c '%s %Y' "$(command -v clang-tidy)")
 key=$({ echo "$tool" && cat .clang-tidy && cc -E -CC -dD "$@" "$file"; } | sha256sum | cut -c1-32)
 [ ! -e "$cache/$key" ] || exit 0
-clang-tidy --quiet "$file" -- "$@" 2> >(grep -v ' generated\.$' >&2)
+# The analyzer does not know the cleanup attribute, and takes each use of it for a leak.
+exempt=()
+! grep -q AUTO_FREE "$file" || exempt=(--checks=-clang-analyzer-unix.Malloc)
+clang-tidy --quiet "${exempt[@]}" "$file" -- "$@" 2> >(grep -v ' generated\.$' >&2)
 mkdir -p "$cache"
 touch "$cache/$key"
