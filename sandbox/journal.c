@@ -62,6 +62,9 @@ int journal_read(int fd, uint64_t *offset, tinyvm_log_fn *each, void *context, s
 
 	if (!*offset && io_pread_all(fd, header, sizeof(header), 0) < 0)
 		return errno == ENODATA ? 0 : error_sys(err, "cannot read the log");
+	/* A power cut can leave a new file with its length but none of its bytes. */
+	if (!*offset && !memcmp(header, (char[HEADER_BYTES]){0}, HEADER_BYTES))
+		return 0;
 	if (!*offset && memcmp(header, HEADER, HEADER_BYTES) != 0)
 		return error_set(err, ENOTSUP, "the log is damaged, or from a newer tinyvm");
 	*offset = MAX(*offset, HEADER_BYTES);

@@ -116,6 +116,18 @@ TEST(a_tail_torn_at_any_byte_is_cut_off_and_the_log_goes_on)
 	}
 }
 
+TEST(a_new_log_that_a_power_cut_left_as_zeros_is_empty_and_spares_the_old_one)
+{
+	assert_ok(remark("old"));
+	assert_int_equal(rename(STORE_LOG, STORE_OLD_LOG), 0);
+	file_put_bytes(STORE_LOG, (char[4096]){0}, 4096);
+	assert_string_equal(read_all(STORE_LOG), "");
+	reopen_after_crash();
+	assert_ok(remark("new"));
+	assert_string_equal(read_all(STORE_OLD_LOG), "0:old ");
+	assert_string_equal(read_all(STORE_LOG), "0:new ");
+}
+
 TEST(a_log_of_another_format_is_set_aside)
 {
 	file_put(STORE_LOG, "something else entirely");
