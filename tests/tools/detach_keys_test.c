@@ -43,6 +43,20 @@ TEST(a_false_start_is_passed_on_in_order)
 	assert_string_equal(passed_on(), CTRL_Q CTRL_P "x" CTRL_P);
 }
 
+TEST(keys_that_overlap_themselves_are_found_after_a_false_start)
+{
+	watch.keys = 0x111010;
+	assert_true(type(CTRL_P CTRL_P "x\033[112;5u" CTRL_P CTRL_P CTRL_Q));
+	assert_string_equal(passed_on(), CTRL_P CTRL_P "x\033[112;5u");
+}
+
+TEST(a_false_start_of_several_keys_is_passed_on_only_as_far_as_it_is_false)
+{
+	watch.keys = 'a' | 'a' << 8 | 'b' << 16 | 'c' << 24;
+	assert_true(type("aabaaabc"));
+	assert_string_equal(passed_on(), "aaba");
+}
+
 TEST(a_first_key_on_its_own_is_passed_on_after_a_while)
 {
 	assert_false(type(CTRL_P));

@@ -161,6 +161,24 @@ void key_watch_release(struct key_watch *watch, struct buf *out)
 	watch->release_ns = 0;
 }
 
+/* Passes on held keys, at least one, until those that are left could still be a beginning. */
+static void fall_back(struct key_watch *watch, struct buf *out)
+{
+	struct buf *held = &watch->held;
+	uint64_t rest = watch->keys;
+
+	while (--watch->matched && !held->failed) {
+		size_t length = key_length((uint8_t)rest, buf_data(held), buf_size(held));
+
+		buf_put(out, buf_data(held), length);
+		buf_consume(held, length);
+		rest >>= 8;
+		if (!((rest ^ watch->keys) << (64 - 8 * watch->matched)))
+			return;
+	}
+	key_watch_release(watch, out);
+}
+
 bool key_watch_scan(struct key_watch *watch, const uint8_t *typed, size_t size_bytes,
 		    struct buf *out)
 {
@@ -171,7 +189,7 @@ bool key_watch_scan(struct key_watch *watch, const uint8_t *typed, size_t size_b
 					: 0;
 
 		if (!length && watch->matched) {
-			key_watch_release(watch, out);
+			fall_back(watch, out);
 			continue;
 		}
 		buf_put(length ? &watch->held : out, typed + at, MAX(length, 1));
