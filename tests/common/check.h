@@ -42,6 +42,12 @@ extern struct error check_err;
 /* `part` if the text has it, and otherwise the text, for the report. */
 const char *check_find(const char *text, const char *part);
 
+/* A count or a size: the small one in `make test`, the whole one in `make soak`. */
+static inline unsigned scaled(unsigned quick, unsigned full)
+{
+	return getenv("TINYVM_SOAK") ? full : quick;
+}
+
 /* Runs the statement with seeds 1 to count. A failure or a sanitizer's report prints the seed. */
 #define FOR_SEEDS(count) for (check_seed_next(0); check_seed_next(count);)
 bool check_seed_next(unsigned count);

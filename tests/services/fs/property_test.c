@@ -2,10 +2,11 @@
 #include <fnmatch.h>
 #include <ftw.h>
 
+#include "tests/common/check.h"
 #include "tests/services/fs/client.h"
 
-#define SEEDS 12
-#define STEPS 1500
+#define SEEDS scaled(4, 12)
+#define STEPS scaled(400, 1500)
 #define MAX_PATHS 4096
 
 static const char *const names[] = {"a",   "b",	      ".git",	       "config",  "hooks",
@@ -173,7 +174,7 @@ static void noise_breaks_nothing(void **state)
 	known[0] = fuse_node("0");
 	fuse.server->nodes.ids.limit = 40;
 	fuse.server->handles.limit = 200;
-	for (unsigned step = 0; step < 200000; step++)
+	for (unsigned step = 0; step < scaled(30000, 200000); step++)
 		send_noise(known);
 	fuse_host("chmod -R u+rwx share && cd share && grep -q secret ../canary &&"
 		  "test $(cat .git/config .git/hooks/a app/key | grep -c kept) = 3");
