@@ -54,7 +54,7 @@ include tests/build.mk $(wildcard tests/*/build.mk)
 all: $(PRODUCTS)
 
 # These three install what is missing first, and so build in a make of their own.
-SUBMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+SUBMAKE = $(MAKE) --no-print-directory $(if $(V),,-s) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 run: export CMD ?= uname -a
 run: export IMAGE ?= busybox

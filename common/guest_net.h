@@ -1,5 +1,5 @@
 /*
- * The virtual network between a guest and tinyvm-net, on which init, the keeper and tinyvm-net agree.
+ * The virtual network between a guest and tinyvm-net, as init, the keeper and tinyvm-net know it.
  *
  * Frames cross a SOCK_SEQPACKET socket, one a message, each behind a struct virtio_net_hdr_v1,
  * exactly as they cross a TAP device.

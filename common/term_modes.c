@@ -45,7 +45,7 @@ void term_modes_scan(struct term_modes *modes, const uint8_t *output, size_t siz
 
 		if (modes->matched < INTRODUCER_BYTES)
 			modes->matched =
-				byte == INTRODUCER[modes->matched] ? modes->matched + 1 : 0;
+				(char)byte == INTRODUCER[modes->matched] ? modes->matched + 1 : 0;
 		else if (byte >= '0' && byte <= '9')
 			modes->number = MIN(modes->number * 10 + (byte - '0'), UINT16_MAX);
 		else
