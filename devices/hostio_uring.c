@@ -95,6 +95,8 @@ static int restrict_and_enable(struct io_uring *ring, const int *files, size_t f
 		{.opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FSYNC},
 		{.opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FALLOCATE},
 		{.opcode = IORING_RESTRICTION_SQE_FLAGS_REQUIRED, .sqe_flags = IOSQE_FIXED_FILE},
+		/* Newer kernels allow every registration unless the list names at least one. */
+		{.opcode = IORING_RESTRICTION_REGISTER_OP, .register_op = IORING_REGISTER_PROBE},
 	};
 	unsigned fd = (unsigned)ring->ring_fd;
 	int result = io_uring_register_files(ring, files, (unsigned)file_count);
