@@ -204,8 +204,11 @@ int plan_make(struct bench *bench, struct error *err)
 	bench->series = calloc(BENCH_MAX_SERIES, sizeof(*bench->series));
 	if (!bench->series)
 		return error_set(err, ENOMEM, "out of memory");
-	for (size_t i = 1; i < ARRAY_SIZE(axes); i++)
-		shapes *= MAX(axis_size(&bench->request, axes[i]), 1);
+	for (size_t i = 1; i < ARRAY_SIZE(axes); i++) {
+		size_t size = axis_size(&bench->request, axes[i]);
+
+		shapes *= MAX(size, 1);
+	}
 	for (size_t index = 0;; index++) {
 		AUTO_RECORD tinyvm_record point = {0};
 
