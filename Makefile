@@ -1,13 +1,23 @@
 # Builds tinyvm into build/, laid out as it is installed. Each folder's build.mk adds its own part.
 
 VERSION := 0.1.0
-ARCH := x86_64
-BUILD := build
+NATIVE_ARCH := $(subst aarch64,arm64,$(shell uname -m))
+ARCH := $(NATIVE_ARCH)
+TRIPLE := $(subst arm64,aarch64,$(ARCH))-linux-gnu
+CROSS := $(filter-out $(NATIVE_ARCH),$(ARCH))
+BUILD := build$(CROSS:%=/%)
 BIN := $(BUILD)/bin
 LIB := $(BUILD)/lib
 LIBEXEC := $(BUILD)/libexec/tinyvm
 SHARE := $(BUILD)/share/tinyvm
 OBJ := $(BUILD)/obj
+
+# BUILD_CC compiles the programs that the build itself runs.
+BUILD_CC = $(CC)
+OBJCOPY := objcopy
+ifdef CROSS
+include tools/build/cross.mk
+endif
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
@@ -37,7 +47,7 @@ say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@; )
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all run test soak lint clean
+.PHONY: all programs run test soak lint clean
 
 $(OBJ)/%.o: %.c
 	@mkdir -p $(@D)
@@ -52,26 +62,29 @@ include tests/build.mk $(wildcard tests/*/build.mk)
 -include $(shell find $(OBJ) -name '*.d' 2>/dev/null)
 
 all: $(PRODUCTS)
+# Everything that is compiled from this tree, without the kernels.
+programs: $(filter $(BIN)/% $(LIB)/% $(LIBEXEC)/% %.cpio,$(PRODUCTS))
 
 # These three install what is missing first, and so build in a make of their own.
 SUBMAKE = $(MAKE) --no-print-directory $(if $(V),,-s) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+PACKAGE_GROUPS := build $(if $(CROSS),cross,$(filter arm64,$(ARCH)))
 
 run: export CMD ?= uname -a
 run: export IMAGE ?= busybox
 run:
-	@tools/build/packages.sh build
+	@tools/build/packages.sh $(PACKAGE_GROUPS)
 	@+$(SUBMAKE) all
 	@tools/build/try.sh $(BUILD)
 
 # `soak` runs the same tests at their full counts and sizes.
 soak: export TINYVM_SOAK := 1
 test soak:
-	@tools/build/packages.sh build test
+	@tools/build/packages.sh $(PACKAGE_GROUPS) test
 	@+$(SUBMAKE) $(E2E_NEEDS) $(UNIT_TESTS)
 	@tests/run.sh $(BUILD) $(UNIT_TESTS)
 
 lint:
-	@tools/build/packages.sh build lint
+	@tools/build/packages.sh build cross arm64 lint
 	@+$(SUBMAKE) $(GENERATED_HEADERS)
 	@tools/build/lint.sh $(LANGUAGE) -idirafter sandbox
 

@@ -18,7 +18,7 @@ $(LIB)/libtinyvm.so: $(LIB)/$(SONAME)
 $(LIB)/libtinyvm.a: $(LIBRARY_OBJECTS) $(OBJ)/common.a
 	@mkdir -p $(@D)
 	$(call say,AR)$(CC) -r -nostdlib -o $(OBJ)/libtinyvm.o $^ && \
-		objcopy --localize-hidden $(OBJ)/libtinyvm.o && rm -f $@ && $(AR) rcs $@ $(OBJ)/libtinyvm.o
+		$(OBJCOPY) --localize-hidden $(OBJ)/libtinyvm.o && rm -f $@ && $(AR) rcs $@ $(OBJ)/libtinyvm.o
 
 $(BUILD)/include/tinyvm.h: sandbox/tinyvm.h
 	$(call say,CP)install -D -m 644 $< $@

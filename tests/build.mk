@@ -4,9 +4,13 @@
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 CHECKED := $(OBJ)/checked
 UNIT_FOLDERS := common devices vmm services init sandbox tools
-UNIT_SOURCES := $(shell find $(UNIT_FOLDERS:%=tests/%) -name '*.c' 2>/dev/null)
+# What needs the other architecture's headers. The rest of arch/arm64 is tested everywhere.
+FOREIGN_ON_x86_64 := $(shell grep -l arm64/kvm.h vmm/arch/arm64/*.c)
+FOREIGN_ON_arm64 := vmm/arch/x86_64/% $(shell grep -l x86_64/ tests/vmm/*.c)
+UNIT_SOURCES := $(if $(CROSS),,$(filter-out $(FOREIGN_ON_$(ARCH)), \
+	$(shell find $(UNIT_FOLDERS:%=tests/%) -name '*.c' 2>/dev/null)))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(UNIT_SOURCES)))
-UNDER_TEST := $(filter-out %/main.c %_test.c tools/build/% tools/lab/%, \
+UNDER_TEST := $(filter-out %/main.c %_test.c tools/build/% tools/lab/% $(FOREIGN_ON_$(ARCH)), \
 	$(shell find $(UNIT_FOLDERS) -name '*.c' 2>/dev/null) $(UNIT_SOURCES))
 
 $(CHECKED)/%.o: %.c
@@ -19,7 +23,7 @@ $(CHECKED)/product.a: $(patsubst %.c,$(CHECKED)/%.o,$(UNDER_TEST))
 
 $(BUILD)/tests/%_test: $(CHECKED)/tests/%_test.o $(CHECKED)/product.a
 	@mkdir -p $(@D)
-	$(call say,LD)$(CC) $(SANITIZE) -o $@ $^ -Wl,--as-needed -lcmocka -luring -linih -lslirp -lm
+	$(call say,LD)$(CC) $(SANITIZE) -o $@ $^ -Wl,--as-needed -lcmocka -luring -linih -lslirp -lfdt -lm
 
 .PHONY: test-unit
 test-unit: $(UNIT_TESTS)

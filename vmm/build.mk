@@ -1,5 +1,7 @@
 # The monitor. It is static, like the keeper and the command, because loading libraries takes time.
 
+MONITOR_LIBS_arm64 := -lfdt
+
 $(eval $(call program,$(LIBEXEC)/tinyvm-monitor, \
-	$(wildcard vmm/*.c vmm/arch/$(ARCH)/*.c devices/*.c),-static-pie -luring))
+	$(wildcard vmm/*.c vmm/arch/$(ARCH)/*.c devices/*.c),-static-pie -luring $(MONITOR_LIBS_$(ARCH))))
 $(eval $(call confined,vmm/main.c,vmm/syscalls.def))

@@ -34,7 +34,8 @@ refuses() {
 
 @test "bad usage gets one line and status 125" {
 	refuses 'unknown option --cloak' --cloak
-	refuses 'not supported yet' --arch arm64
+	refuses 'make ARCH=arm64' --arch arm64
+	refuses 'x86_64 or arm64' --arch riscv64
 	refuses '512M or 4G' --mem 512
 	refuses 'too small' --mem=0.1GiB
 	refuses 'needs a value' --mem

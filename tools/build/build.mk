@@ -1,5 +1,6 @@
 # The guest kernels and the root images.
 
+export KERNEL_ARCH := $(ARCH)
 FRAGMENTS_default := base $(ARCH) default hardening
 FRAGMENTS_min := base $(ARCH) min
 FRAGMENTS_containers := $(FRAGMENTS_default) containers

@@ -25,7 +25,8 @@ add_directories() {
 add_busybox() {
 	local applet
 	install -m 755 "$busybox" "$tree/bin/busybox"
-	for applet in $("$tree/bin/busybox" --list-full); do
+	# One for another architecture cannot be asked, and has the same applets as the machine's.
+	for applet in $("$tree/bin/busybox" --list-full 2>/dev/null || busybox --list-full); do
 		[ -e "$tree/$applet" ] || ln -s /bin/busybox "$tree/$applet"
 	done
 }

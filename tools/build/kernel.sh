@@ -3,8 +3,10 @@
 #
 #   kernel.sh OUTPUT_DIR FRAGMENT...
 #
-# OUTPUT_DIR receives vmlinux, bzImage and config. KERNEL_SOURCE names a tree or a tarball; the
-# default is Debian's linux-source-6.12. A tree is only read.
+# OUTPUT_DIR receives vmlinux and config, and for x86_64 a bzImage. For arm64, vmlinux is the Image.
+# KERNEL_SOURCE names a tree or a tarball; the default is Debian's linux-source-6.12. A tree is only
+# read. KERNEL_ARCH is x86_64 or arm64, and a line of a fragment that starts with one of those and a
+# colon is for that one alone.
 set -euo pipefail
 
 die() {
@@ -38,7 +40,8 @@ unpack() (
 kmake() {
 	env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL -u CFLAGS -u LDFLAGS -u CC \
 		KBUILD_BUILD_USER=tinyvm KBUILD_BUILD_HOST=tinyvm KBUILD_BUILD_VERSION=1 \
-		KBUILD_BUILD_TIMESTAMP=1970-01-01 make -s -C "$tree" O="$objects" ARCH=x86_64 "$@"
+		KBUILD_BUILD_TIMESTAMP=1970-01-01 make -s -C "$tree" O="$objects" ARCH="$arch" \
+		CROSS_COMPILE="$cross" "$@"
 }
 
 # Kconfig silently drops an option whose dependencies are unmet.
@@ -52,19 +55,28 @@ check_config() {
 	done <<<"$options"
 }
 
+make_x86_64() {
+	kmake -j"$(nproc)" bzImage
+	objcopy --strip-all "$objects/vmlinux" "$1/vmlinux"
+	cp "$objects/arch/x86/boot/bzImage" "$1/bzImage"
+}
+
+make_arm64() {
+	kmake -j"$(nproc)" Image
+	cp "$objects/arch/arm64/boot/Image" "$1/vmlinux"
+}
+
 build() {
-	echo "Building the $(basename "$output") guest kernel. It takes some minutes, once." >&2
+	echo "Building the $name guest kernel. It takes some minutes, once." >&2
 	[ -d "$source" ] || unpack
 	mkdir -p "$objects"
 	kmake tinyconfig >/dev/null
 	echo "$options" >>"$objects/.config"
 	kmake olddefconfig 2> >(grep -v 'warning: override:' >&2)
 	check_config
-	kmake -j"$(nproc)" bzImage
 	rm -rf "$result.partial"
 	mkdir -p "$result.partial"
-	objcopy --strip-all "$objects/vmlinux" "$result.partial/vmlinux"
-	cp "$objects/arch/x86/boot/bzImage" "$result.partial/bzImage"
+	"make_$arch" "$result.partial"
 	cp "$objects/.config" "$result.partial/config"
 	mv "$result.partial" "$result"
 }
@@ -77,11 +89,15 @@ source=${KERNEL_SOURCE:-/usr/src/linux-source-6.12.tar.xz}
 	die "$source does not exist; install linux-source-6.12, or set KERNEL_SOURCE to a tree or a tarball"
 source=$(realpath "$source")
 
+native=$(uname -m | sed s/aarch64/arm64/)
+arch=${KERNEL_ARCH:-$native} cross='' name=$(basename "$output")
+[ "$arch" = "$native" ] || cross=aarch64-linux-gnu- name=$arch-$name
+
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/kernel
-options=$(grep -hE '^(CONFIG_|# CONFIG_\w+ is not set)' "$@")
+options=$(sed "s/^$arch: //" "$@" | grep -E '^(CONFIG_|# CONFIG_\w+ is not set)')
 source_id=$(source_digest)
-result=$cache/$({ echo "$source_id $options" && gcc --version; } | digest)
-objects=$cache/objects-$source_id-$(basename "$output")
+result=$cache/$({ echo "$source_id $options" && "${cross}gcc" --version; } | digest)
+objects=$cache/objects-$source_id-$name
 tree=$cache/source-$source_id
 [ -d "$source" ] && tree=$source
 
@@ -92,6 +108,4 @@ if [ ! -d "$result" ]; then
 	[ -d "$result" ] || build
 fi
 mkdir -p "$output"
-for file in bzImage config vmlinux; do
-	install -m 644 "$result/$file" "$output/$file"
-done
+install -m 644 "$result"/* "$output"

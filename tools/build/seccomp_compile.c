@@ -24,6 +24,13 @@
 #define RULES "common/syscalls.def"
 #endif
 
+/* In a cross build the preprocessor is the target's. */
+#ifdef __aarch64__
+#define TARGET SCMP_ARCH_AARCH64
+#else
+#define TARGET SCMP_ARCH_X86_64
+#endif
+
 #define MAX_CHECKS 6
 #define CALL_NUMBER_END 512
 #define OPTIMIZE_AS_TREE 2
@@ -78,7 +85,7 @@ static const char *add_rule(scmp_filter_ctx filter, const struct rule *rule)
 		return "libseccomp knows no such call";
 	if (hides_another(rule))
 		return "a rule without checks hides another rule for this call";
-	if (number < 0)
+	if (seccomp_syscall_resolve_name_arch(TARGET, rule->call) < 0)
 		return NULL;
 	int result = seccomp_rule_add_exact_array(filter, rule->action, number, check_count(rule),
 						  rule->checks);
@@ -102,12 +109,20 @@ static int print_header(scmp_filter_ctx filter)
 	       "\t.program = {%zu, syscall_filter_steps},\n\t.call_names = \"",
 	       count);
 	for (int number = 0; number < CALL_NUMBER_END; number++) {
-		AUTO_FREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+		AUTO_FREE char *name = seccomp_syscall_resolve_num_arch(TARGET, number);
 
 		printf("%s ", name ? name : "?");
 	}
 	printf("\",\n};\n");
 	return fflush(stdout);
+}
+
+static int choose_target(scmp_filter_ctx filter)
+{
+	if (seccomp_arch_native() == TARGET)
+		return 0;
+	return seccomp_arch_add(filter, TARGET) < 0 ? -1
+						    : seccomp_arch_remove(filter, SCMP_ARCH_NATIVE);
 }
 
 int main(void)
@@ -116,7 +131,8 @@ int main(void)
 
 	/* The kernel runs a new filter once for every call number, so a tree also installs faster.
 	 */
-	if (!filter || seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMIZE_AS_TREE) < 0 ||
+	if (!filter || choose_target(filter) < 0 ||
+	    seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMIZE_AS_TREE) < 0 ||
 	    seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) < 0) {
 		fprintf(stderr, RULES ": cannot set up libseccomp\n");
 		return 1;

@@ -1,13 +1,23 @@
 # tinyvm-lab and its pieces. The agent is static because it starts from an initramfs.
 
-$(eval $(call program,$(LIBEXEC)/lab-relay,$(addprefix tools/lab/,relay.c emulator.c job.c link.c)))
+RELAY_SOURCES := $(addprefix tools/lab/,relay.c emulator.c job.c link.c)
+ifdef CROSS
+# The relay stays outside the lab, so it is for this machine.
+PRODUCTS += $(LIBEXEC)/lab-relay
+$(LIBEXEC)/lab-relay: $(RELAY_SOURCES) $(addprefix common/,buf.c error.c frame.c io.c) \
+		$(wildcard tools/lab/*.h common/*.h)
+	@mkdir -p $(@D)
+	$(call say,CC)$(BUILD_CC) $(LANGUAGE) $(WARNINGS) -O1 -o $@ $(filter %.c,$^)
+else
+$(eval $(call program,$(LIBEXEC)/lab-relay,$(RELAY_SOURCES)))
+endif
 $(eval $(call program,$(LIBEXEC)/lab-agent,$(addprefix tools/lab/,agent.c job.c link.c),-static))
 
-LAB_SCRIPTS := $(LIBEXEC)/lab-fetch $(LIBEXEC)/lab-init
+LAB_SCRIPTS := $(LIBEXEC)/lab-apt $(LIBEXEC)/lab-fetch $(LIBEXEC)/lab-init
 PRODUCTS += $(BIN)/tinyvm-lab $(LAB_SCRIPTS)
 
 $(LAB_SCRIPTS): $(LIBEXEC)/lab-%: tools/lab/%.sh
 	$(call say,CP)install -D $< $@
 
 $(BIN)/tinyvm-lab: tools/lab/lab.sh | $(LAB_SCRIPTS) $(LIBEXEC)/lab-relay $(LIBEXEC)/lab-agent
-	$(call say,CP)install -D $< $@
+	$(call say,GEN)sed s/@ARCH@/$(ARCH)/ $< | install -D /dev/stdin $@

@@ -61,7 +61,7 @@ void emulator_stop(struct emulator *emulator)
 static const char *find_cause(const char *log)
 {
 	static const char *const marks[] = {"lab-init: ", "lab-agent: ", "Kernel panic",
-					    "error while loading", "qemu-system-x86_64: "};
+					    "error while loading", "qemu-system-"};
 
 	for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
 		for (const char *at = log; (at = strstr(at, marks[i])); at++) {

@@ -22,6 +22,8 @@ mount_root() {
 	mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,noatime machine $ROOT
 	mkdir /modules
 	mount --bind "$ROOT$tools/modules" /modules
+	# The machine's own programs cannot run on another architecture.
+	[ ! -d "$ROOT$tools/user" ] || mount --bind "$ROOT$tools/user/usr" $ROOT/usr
 	mount -t tmpfs -o mode=755 run $ROOT/run
 	mkdir -p $ROOT$LAB/home $ROOT$LAB/tmp $ROOT$LAB/modules "$ROOT/run/user/${owner%:*}"
 	mount --move /modules $ROOT$LAB/modules
@@ -96,7 +98,7 @@ step='load KVM and the drivers'
 load_modules boot-modules
 step="mount the machine's files"
 mount_root
-step='mount the disks; if this lasts, remove home.img from the cache'
+step='mount the disks; if this lasts, remove the home.img in the cache'
 mount_disks
 step='set up the system'
 fill_dev

@@ -7,6 +7,8 @@ set -Eeuo pipefail
 
 # Raise it when lab-fetch's result changes.
 TOOLS_VERSION=1
+# The architecture of the agent in this build. make fills it in.
+BUILT_FOR=@ARCH@
 DISK_SIZE=128G
 MIN_MEM_MIB=256
 NOTICE='The lab is for trying and testing. It is not a security boundary.'
@@ -15,14 +17,14 @@ usage() {
 	cat <<EOF
 Usage: tinyvm-lab [OPTIONS] [-- COMMAND...]
 
-Runs COMMAND, or a shell, on an emulated x86-64 host with working KVM, with the same
+Runs COMMAND, or a shell, on an emulated host with working KVM, with the same
 directory, files, user and environment. The first run fetches QEMU and a kernel.
 
   --clock        count instructions as time, one a nanosecond, so that timings repeat
   --mem SIZE     the host's memory, taken only as it is used (default 4G)
   --no-net       give the host no network card
   --fresh        start with an empty \$TINYVM_HOME, and throw it away afterwards
-  --arch x86_64  the host's architecture
+  --arch ARCH    the host's architecture: x86_64 or arm64 (default: that of this build)
   -h, --help     show this text
 
 The exit status is the command's, or 125 if the lab itself fails.
@@ -54,14 +56,14 @@ parse_mem() {
 
 parse_arch() {
 	case $1 in
-	x86_64 | amd64) ;;
-	arm64 | aarch64) die "--arch $1 is not supported yet; use x86_64" ;;
-	*) die "--arch $1 is unknown; use x86_64" ;;
+	x86_64 | amd64) arch=x86_64 ;;
+	arm64 | aarch64) arch=arm64 ;;
+	*) die "--arch $1 is unknown; use x86_64 or arm64" ;;
 	esac
 }
 
 parse_options() {
-	mode=wall network=yes fresh=no mem_mib=4096
+	mode=wall network=yes fresh=no mem_mib=4096 arch=$BUILT_FOR
 	while (($#)); do
 		case $1 in
 		--clock) mode=clock ;;
@@ -84,10 +86,13 @@ parse_options() {
 }
 
 find_tools() {
-	local self release
+	local self release prefix=''
 	self=$(readlink -f "${BASH_SOURCE[0]}")
 	libexec=${self%/*/*}/libexec/tinyvm
 	[ -x "$libexec/lab-relay" ] || die "$libexec/lab-relay is missing; build or install tinyvm again"
+	agent=$libexec/lab-agent
+	[ $arch = $BUILT_FOR ] || agent=${self%/*/*}/$arch/libexec/tinyvm/lab-agent
+	[ -x "$agent" ] || die "--arch $arch needs a build for $arch; in tinyvm's source, run: make ARCH=$arch"
 	mke2fs=$(PATH=$PATH:/usr/sbin:/sbin type -P mke2fs) || die "mke2fs is missing; install e2fsprogs"
 	[ -n "${XDG_CACHE_HOME:-}${HOME:-}" ] || die "HOME is not set; set it or XDG_CACHE_HOME"
 	cache=${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/lab
@@ -96,8 +101,10 @@ find_tools() {
 	cache=$(readlink -f "$cache")
 	# The fetched QEMU leans on the machine's libraries, so each release has its own.
 	release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null) || true
-	tools=$cache/tools-$TOOLS_VERSION-$release
-	[ -d "$tools" ] || "$libexec/lab-fetch" "$tools" || exit
+	[ $arch = x86_64 ] || prefix=$arch-
+	tools=$cache/${prefix}tools-$TOOLS_VERSION-$release
+	home=$cache/${prefix}home
+	[ -d "$tools" ] || "$libexec/lab-fetch" "$tools" $arch || exit
 	tools=$(readlink -f "$tools")
 }
 
@@ -110,7 +117,7 @@ make_disk() {
 # Descriptor 5 is the disk of TINYVM_HOME, 6 that of TMPDIR, and 9 the lock on the kept disk.
 open_disks() {
 	make_disk "$work/tmp.img" -O ^has_journal
-	exec 6<>"$work/tmp.img" 9>"$cache/home.lock"
+	exec 6<>"$work/tmp.img" 9>"$home.lock"
 	if [ $fresh = no ] && ! flock -n 9; then
 		say "another lab is using the kept TINYVM_HOME, so this one gets a throwaway"
 		fresh=yes
@@ -121,25 +128,25 @@ open_disks() {
 		home_caching=unsafe
 		return
 	fi
-	if [ ! -e "$cache/home.img" ]; then
+	if [ ! -e "$home.img" ]; then
 		make_disk "$work/home.img" -J size=64
 		chmod 600 "$work/home.img"
-		mv "$work/home.img" "$cache/home.img"
+		mv "$work/home.img" "$home.img"
 	fi
-	[ -w "$cache/home.img" ] || die "cannot write to $cache/home.img; remove it, or use --fresh"
-	exec 5<>"$cache/home.img"
+	[ -w "$home.img" ] || die "cannot write to $home.img; remove it, or use --fresh"
+	exec 5<>"$home.img"
 	home_caching=writeback
 }
 
 pack_initramfs() (
 	cd "$work" &&
 		cp "$libexec/lab-init" init &&
-		cp "$libexec/lab-agent" . &&
+		cp "$agent" . &&
 		printf '%s\n' "$EUID:$(id -g)" "$HOSTNAME" "$network" \
 			"$(readlink -m /etc/resolv.conf)" "$tools" >settings &&
 		cp "$tools/base.cpio" initramfs &&
 		printf '%s\n' init lab-agent settings |
-		"$tools/modules/bin/busybox" cpio -o -H newc -R 0:0 >>initramfs
+		"$tools/root/bin/busybox" cpio -o -H newc -R 0:0 >>initramfs
 )
 
 # The kernel's copy of the environment is exact; bash has already added to its own.
@@ -148,18 +155,32 @@ write_environment() {
 	printf '%s\0' "TINYVM_LAB=$mode" TINYVM_HOME=/run/lab/home TMPDIR=/run/lab/tmp
 }
 
+# Each sets the board, the CPU and the kernel's arguments. Most of those only skip work that is slow
+# to emulate at boot.
+describe_x86_64() {
+	emulator=qemu-system-x86_64 board=q35,sata=off,smbus=off,i8042=off,vmport=off cpu=max
+	cmdline='console=ttyS0 no_timer_check noreplace-smp'
+	# With fast string instructions, a copy would be charged by the byte.
+	[ $mode = wall ] || cpu=max,-erms,-fsrm
+}
+
+describe_arm64() {
+	emulator=qemu-system-aarch64 board=virt,virtualization=on,gic-version=3 cpu=neoverse-n1
+	cmdline='console=ttyAMA0'
+}
+
 # Descriptor 3 is the link, which the relay provides, and 7 is the initramfs.
 choose_qemu_arguments() {
 	local root=$tools/root disk=if=none,format=raw,discard=unmap,file.locking=off
 	local libraries=$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu
-	# The second line only skips work that is slow to emulate at boot.
-	local cmdline='console=ttyS0 quiet panic=-1 mitigations=off nokaslr'
-	cmdline+=' cryptomgr.notests no_timer_check noreplace-smp rodata=off'
+	local emulator board cpu cmdline
+	"describe_$arch"
+	cmdline+=' quiet panic=-1 mitigations=off nokaslr cryptomgr.notests rodata=off'
 	# One CPU: with more, QEMU loses or stalls nested guests.
 	qemu=(env "LD_LIBRARY_PATH=$libraries" "QEMU_MODULE_DIR=$root/usr/lib/x86_64-linux-gnu/qemu"
-		"$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
+		"$root/usr/bin/$emulator" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
 		-nodefaults -no-user-config -display none -no-reboot -accel tcg -smp 1
-		-M 'q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off'
+		-M "$board,memory-backend=ram" -cpu "$cpu"
 		-object "memory-backend-ram,id=ram,size=${mem_mib}M,reserve=off" -m "${mem_mib}M"
 		-kernel "$tools/vmlinux" -initrd /proc/self/fd/7 -append "$cmdline"
 		-chardev 'file,id=console,path=/proc/self/fd/1,append=on' -serial chardev:console
@@ -170,12 +191,7 @@ choose_qemu_arguments() {
 		-drive "$disk,id=home,file=/proc/self/fd/5,cache=$home_caching"
 		-device 'virtio-blk-pci,drive=home'
 		-drive "$disk,id=tmp,file=/proc/self/fd/6,cache=unsafe" -device 'virtio-blk-pci,drive=tmp')
-	if [ $mode = clock ]; then
-		# With fast string instructions, a copy would be charged by the byte.
-		qemu+=(-icount 'shift=0,sleep=off' -cpu 'max,-erms,-fsrm')
-	else
-		qemu+=(-cpu max)
-	fi
+	[ $mode = wall ] || qemu+=(-icount 'shift=0,sleep=off')
 	if [ $network = yes ]; then
 		qemu+=(-netdev 'user,id=net,net=10.213.0.0/24,ipv6=off'
 			-device 'virtio-net-pci,netdev=net,romfile=')

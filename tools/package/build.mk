@@ -5,8 +5,11 @@ MAN := $(BUILD)/share/man
 COMPLETION := $(BUILD)/share/bash-completion/completions/tinyvm
 NOTICES := $(BUILD)/share/doc/tinyvm/NOTICES
 PAGES := $(patsubst docs/%,$(BUILD)/share/doc/tinyvm/%,$(wildcard docs/*.md))
+# The manual comes from running the command, which a cross build cannot do.
+ifndef CROSS
 PRODUCTS += $(MAN)/man1/tinyvm.1 $(MAN)/man1/tinyvm-lab.1 $(MAN)/man3/libtinyvm.3 $(COMPLETION) \
 	$(LIB)/pkgconfig/tinyvm.pc $(NOTICES) $(PAGES)
+endif
 
 # Every --help of a program, from which its manual and its completion are made.
 $(OBJ)/%.help: $(BIN)/% tools/package/help.sh

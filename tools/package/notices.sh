@@ -49,6 +49,8 @@ keep_text /usr/share/common-licenses/LGPL-2.1 LGPL-2.1
 		https://www.gnu.org/software/libc/ libc6-dev
 	notice musl MIT share/tinyvm/initramfs.cpio https://musl.libc.org musl-dev
 	notice liburing MIT libexec/tinyvm/tinyvm-monitor https://github.com/axboe/liburing liburing-dev
+	! grep -qx CONFIG_ARM64=y "$config" || notice libfdt BSD-2-Clause libexec/tinyvm/tinyvm-monitor \
+		https://github.com/dgibson/dtc libfdt-dev
 	notice inih BSD-3-Clause 'bin/tinyvm and libexec/tinyvm/tinyvm-keeper' \
 		https://github.com/benhoyt/inih libinih-dev
 } >"$output/NOTICES"
