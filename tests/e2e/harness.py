@@ -32,6 +32,10 @@ def scaled(quick, full):
     return full if os.environ.get("TINYVM_SOAK") else quick
 
 
+# For tests that boot often and care little which kernel it is. In the lab, min boots in half the time.
+QUICK = (*SMALL, "--kernel", scaled("min", "default"))
+
+
 def with_mounts(script):
     """A launcher that runs the script in a mount namespace of its own, then drops the right to."""
     return ("unshare", "--map-root-user", "--mount", "sh", "-ec",
@@ -116,6 +120,8 @@ class Terminal:
 class Case(unittest.TestCase):
     """Each class has its own scratch folder and TINYVM_HOME, and ends with no sandbox left."""
 
+    shape = SMALL
+
     @classmethod
     def setUpClass(cls):
         cls.scratch = tempfile.mkdtemp()
@@ -147,12 +153,12 @@ class Case(unittest.TestCase):
     @classmethod
     def run_guest(cls, script, *options, image=IMAGE, **keywords):
         """Boots a small guest for one shell script."""
-        return cls.tinyvm("run", *SMALL, *options, image, "--", "sh", "-c", script, **keywords)
+        return cls.tinyvm("run", *cls.shape, *options, image, "--", "sh", "-c", script, **keywords)
 
     @classmethod
     def start_sandbox(cls, *options, image=IMAGE, **keywords):
         """Boots a small guest in the background, and returns its name. Sharing one saves boots."""
-        return cls.tinyvm("run", "-d", *SMALL, *options, image, **keywords).stdout.decode().strip()
+        return cls.tinyvm("run", "-d", *cls.shape, *options, image, **keywords).stdout.decode().strip()
 
     @classmethod
     def sh(cls, name, script, *options, **keywords):
@@ -193,3 +199,7 @@ class Case(unittest.TestCase):
         self.assertRegex(result.stderr, rb"\Atinyvm: [^\n]+\n\Z")
         for phrase in phrases:
             self.assertIn(phrase.encode(), result.stderr)
+
+
+class QuickCase(Case):
+    shape = QUICK

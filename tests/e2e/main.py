@@ -6,6 +6,7 @@ Runners that are given the same --claims folder share out the modules between th
 import argparse
 import faulthandler
 import os
+import re
 import sys
 import time
 import unittest
@@ -41,6 +42,12 @@ def claim(claims, module):
         return False
 
 
+def may_match(path, patterns):
+    """Saves importing a module that has none of the wanted tests."""
+    text = path.stem + path.read_text()
+    return not patterns or any(all(part in text for part in re.split(r"[.*]", pattern)) for pattern in patterns)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -53,7 +60,7 @@ def main():
     passed = failed = 0
     # The longest first, so that runners finish together.
     for path in sorted(args.folder.glob("test_*.py"), key=lambda path: -path.stat().st_size):
-        if not claim(args.claims, path.stem):
+        if not may_match(path, args.patterns) or not claim(args.claims, path.stem):
             continue
         report = Report()
         loader.loadTestsFromName(path.stem).run(report)

@@ -11,21 +11,32 @@ TEST_GID=100
 
 build=$(realpath "$1")
 source=$(realpath "$(dirname "$0")/../..")
-
-if [ -z "${TINYVM_LAB:-}" ] && ! "$build/bin/tinyvm" doctor >/dev/null; then
-	exec "$build/bin/tinyvm-lab" --fresh --no-net --mem 8G -- "$0" "$@" </dev/null
-fi
-folder=$2
-shift 2
+system_path=/usr/sbin:/usr/bin:/sbin:/bin
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-mkdir -p "$work/build/tests" "$work/tmp"
-for part in bin include lib libexec share examples; do
-	[ ! -e "$build/$part" ] || cp -a "$build/$part" "$work/build"
-done
-cp -a "$build"/tests/*.img "$build/tests/host" "$work/build/tests"
-cp -a "$source"/{tests,docs,README.md} "$work"
+if [ -n "${TINYVM_TEST_ARCHIVE:-}" ]; then
+	tar -xf "$TINYVM_TEST_ARCHIVE" -C "$work" --no-same-owner
+else
+	mkdir -p "$work/build/tests" "$work/tmp"
+	for part in bin include lib libexec share examples; do
+		[ ! -e "$build/$part" ] || cp -a "$build/$part" "$work/build"
+	done
+	cp -a "$build"/tests/*.img "$build/tests/host" "$work/build/tests"
+	cp -a "$source"/{tests,docs,README.md} "$work"
+fi
+
+# The lab is slow to compile Python and to open files, and sees no holes in them.
+if [ -z "${TINYVM_LAB:-}" ] && ! "$build/bin/tinyvm" doctor >/dev/null; then
+	PATH=$system_path python3 -m compileall -q "$work/tests/e2e" "$work/$2"
+	tar -cSf "$work/all.tar" -C "$work" build tmp tests docs README.md
+	TINYVM_TEST_ARCHIVE=$work/all.tar "$build/bin/tinyvm-lab" --fresh --no-net --mem 8G -- "$0" "$@" </dev/null &
+	trap 'kill $! 2>/dev/null || true; rm -rf "$work"' EXIT
+	wait $!
+	exit
+fi
+folder=$2
+shift 2
 
 as_user=()
 if [ "$(id -u)" = 0 ]; then
@@ -45,5 +56,5 @@ if [ "$(id -u)" = 0 ]; then
 	fi
 fi
 cd "$work"
-PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=$work/tmp HOME=$work TINYVM_TEST_BUILD=$work/build \
+PATH=$system_path TMPDIR=$work/tmp HOME=$work TINYVM_TEST_BUILD=$work/build \
 	"${as_user[@]}" python3 tests/e2e/main.py "$folder" "$@"
