@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "common/io.h"
-#include "sandbox/store.h"
+#include "sandbox/image_store.h"
 
 #define CHUNK_BYTES (256 * KIB)
 #define IDENTITY_BYTES 128
@@ -73,6 +73,8 @@ static int copy_base(int image_fd, const char *identity, int dir_fd, struct erro
 
 int base_link(const struct store *store, int image_fd, int dir_fd, struct error *err)
 {
+	if (image_store_link(store, image_fd, dir_fd))
+		return 0;
 	AUTO_CLOSE int bases_fd = store_open_area(store, STORE_BASES, err);
 	char identity[IDENTITY_BYTES];
 

@@ -19,7 +19,8 @@
 #define EXT4_INCOMPAT_64BIT 0x80
 
 #define CONVERT "convert it with: qemu-img convert -O raw IN OUT"
-#define UNPACK "unpack it, then make an image with: mke2fs -t ext4 -d DIR OUT.img SIZE"
+#define IMPORT "make an image with: tinyvm image import SOURCE NAME"
+#define DECOMPRESS "decompress it first, or if it is an archive " IMPORT
 
 static const struct signature {
 	size_t offset, size_bytes;
@@ -28,14 +29,14 @@ static const struct signature {
 	{0, 4, "QFI\xfb", "a qcow2 file", CONVERT},
 	{0, 4, "KDMV", "a VMDK file", CONVERT},
 	{0, 8, "vhdxfile", "a VHDX file", CONVERT},
-	{257, 5, "ustar", "a tar archive", UNPACK},
-	{0, 2, "\x1f\x8b", "compressed with gzip", "decompress it first"},
+	{257, 5, "ustar", "a tar archive", IMPORT},
+	{0, 2, "\x1f\x8b", "compressed with gzip", DECOMPRESS},
 	{0, 6,
 	 "\xfd"
 	 "7zXZ",
-	 "compressed with xz", "decompress it first"},
-	{0, 4, "\x28\xb5\x2f\xfd", "compressed with zstd", "decompress it first"},
-	{0, 4, "hsqs", "a SquashFS image", UNPACK},
+	 "compressed with xz", DECOMPRESS},
+	{0, 4, "\x28\xb5\x2f\xfd", "compressed with zstd", DECOMPRESS},
+	{0, 4, "hsqs", "a SquashFS image", "unpack it, then " IMPORT},
 	{0, 4,
 	 "\x7f"
 	 "ELF",
@@ -59,11 +60,8 @@ int image_open_file(const char *what, const char *path, bool writable, struct er
 					 ? "; add :ro if the guest need not write it"
 					 : "");
 	if (S_ISDIR(info.st_mode))
-		return error_set(
-			err, EISDIR, "%s %s is a directory; give a file%s", what, path,
-			strcmp(what, "image")
-				? ""
-				: ", which you can make with: mke2fs -t ext4 -d DIR OUT.img SIZE");
+		return error_set(err, EISDIR, "%s %s is a directory; give a file%s", what, path,
+				 strcmp(what, "image") ? "" : ", or " IMPORT);
 	if (!S_ISREG(info.st_mode) && !S_ISBLK(info.st_mode))
 		return error_set(err, EINVAL, "%s %s is a pipe or a device; give a file", what,
 				 path);
@@ -132,8 +130,5 @@ int image_check_root(int fd, const char *path, uint64_t size_bytes, struct error
 					 "image %s is %s, not a raw ext4 file system; %s", path,
 					 known->what, known->way_out);
 	}
-	return error_set(
-		err, EINVAL,
-		"image %s holds no ext4 file system; make one with: mke2fs -t ext4 -d DIR OUT.img SIZE",
-		path);
+	return error_set(err, EINVAL, "image %s holds no ext4 file system; " IMPORT, path);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "sandbox/handle.h"
+#include "sandbox/image_store.h"
 
 static int inspect_running(tinyvm *vm, tinyvm_record *facts, struct error *err)
 {
@@ -140,5 +141,6 @@ tinyvm_record *tinyvm_prune(struct error *err)
 	if (visit_all(&store, prune_one, &removed, err) < 0)
 		return NULL;
 	base_collect(&store, &removed);
+	image_work_collect(&store, &removed);
 	return record_export(&removed, err);
 }

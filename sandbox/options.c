@@ -12,6 +12,8 @@
 #define BOOT TINYVM_FOR_BOOT
 #define START TINYVM_FOR_START
 #define STOP TINYVM_FOR_STOP
+#define IMPORT TINYVM_FOR_IMPORT
+#define PULL TINYVM_FOR_PULL
 #define LIST TINYVM_REPEATABLE
 #define KEPT TINYVM_STORED
 #define MAX_NAME_BYTES 32
@@ -30,6 +32,8 @@ static const struct option_entry options[] = {
 	  .help = "Working directory, if not the user's home"}, .parse = value_workdir},
 	{{"user", 'u', "USER[:GROUP]", RUN | EXEC | KEPT,
 	  .help = "Run as this user of the image, or this number, if not as root"}, .parse = value_line},
+	{{"entrypoint", 0, "PROGRAM|none", RUN,
+	  .help = "Run this in place of the image's entry point and default command"}, .parse = value_line},
 	{{"tty", 't', NULL, RUN | EXEC,
 	  .help = "Use a terminal; the default when stdin and stdout both are one"}, .parse = value_switch},
 	{{"no-tty", 'T', NULL, RUN | EXEC,
@@ -53,6 +57,12 @@ static const struct option_entry options[] = {
 	{{"disk", 0, "FILE[:ro]", RUN | BOOT | LIST | KEPT,
 	  .help = "One more raw disk, written in place; up to 8"},
 	 .parse = value_disk, MONITOR_MAX_DISKS - 1},
+	{{"disk-size", 0, "SIZE", IMPORT | PULL,
+	  .help = "Size of the root file system; a new image's is 16G"}, .parse = value_disk_size},
+	{{"tag", 0, "TAG", IMPORT,
+	  .help = "Which image to take from a source that has several"}, .parse = value_line},
+	{{"insecure", 0, NULL, PULL,
+	  .help = "Accept plain HTTP, or a certificate that cannot be checked"}, .parse = value_switch},
 	{{"share", 'v', "HOST_DIR:GUEST_DIR[:ro]", RUN | LIST | KEPT,
 	  .help = "Share a directory, live"}, .parse = value_share, FS_MAX_SHARES},
 	{{"hide", 0, "PATTERN", RUN | LIST | KEPT,
@@ -95,7 +105,7 @@ static const struct option_entry options[] = {
 	{{"cgroup", 0, "DIR", RUN | BOOT | START,
 	  .help = "Put the VM's processes in this cgroup v2 directory"}, .parse = value_path},
 	{{"kernel", 0, "FILE|NAME", RUN | BOOT | START | KEPT,
-	  .help = "An ELF vmlinux, a bzImage, or a shipped kernel: default or min", "default"},
+	  .help = "An ELF vmlinux, a bzImage, or a shipped kernel: default, min or containers", "default"},
 	 .parse = value_kernel},
 	{{"initrd", 0, "FILE", BOOT,
 	  .help = "An initramfs"}, .parse = value_path},

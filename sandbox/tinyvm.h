@@ -75,6 +75,8 @@ enum {
 	TINYVM_FOR_BOOT = 1 << 3,
 	TINYVM_FOR_START = 1 << 4,
 	TINYVM_FOR_STOP = 1 << 5,
+	TINYVM_FOR_IMPORT = 1 << 8,
+	TINYVM_FOR_PULL = 1 << 9,
 	TINYVM_REPEATABLE = 1 << 16,
 	TINYVM_VALUE_OPTIONAL = 1 << 17, /* the option alone means the value "-" */
 	TINYVM_STORED = 1 << 18,	 /* a named sandbox keeps it */
@@ -255,6 +257,48 @@ int tinyvm_command_resize(tinyvm_command *command, unsigned rows, unsigned colum
 int tinyvm_command_detach(tinyvm_command *command, tinyvm_error *err);
 /* A command from tinyvm_exec that still runs and is not detached gets SIGHUP, then SIGKILL. */
 void tinyvm_command_close(tinyvm_command *command);
+
+/* ---- Images ---- */
+
+/*
+ * Called several times a second, with the stage "downloading", "unpacking" or "exporting". The
+ * total is 0 if it is not known. A result other than 0 cancels the work, with ECANCELED.
+ */
+typedef int tinyvm_image_progress_fn(void *context, const char *stage, uint64_t done_bytes,
+				     uint64_t total_bytes);
+
+/*
+ * Both store an image, in place of any other of that name, and answer as tinyvm_image_inspect.
+ * After a failure nothing has changed. The settings that count are those of `tinyvm image import`
+ * and `tinyvm image pull`; `config` and `progress` may be NULL. The source "-" is your stdin. A
+ * pull takes credentials and proxies from your environment, and without a name uses the
+ * reference's last part. The work is done by a child process, which is reaped before they return.
+ */
+tinyvm_record *tinyvm_image_import(const char *source, const char *name,
+				   const tinyvm_config *config, tinyvm_image_progress_fn *progress,
+				   void *context, tinyvm_error *err);
+tinyvm_record *tinyvm_image_pull(const char *reference, const char *name,
+				 const tinyvm_config *config, tinyvm_image_progress_fn *progress,
+				 void *context, tinyvm_error *err);
+/* Writes a stopped sandbox's disk, with its image's defaults, to a new file. */
+int tinyvm_image_export(tinyvm *vm, const char *path, tinyvm_image_progress_fn *progress,
+			void *context, tinyvm_error *err);
+/* Each image's name, under the key "name". */
+tinyvm_record *tinyvm_image_list(tinyvm_error *err);
+/*
+ * Takes a name or a file. Answers "name", "path", "disk_bytes", "stored_bytes" and "in_use"; and
+ * where known "source", "id", "created", "env", "user", "workdir", "entrypoint" and "cmd".
+ */
+tinyvm_record *tinyvm_image_inspect(const char *image, tinyvm_error *err);
+/* Fails with EBUSY while a sandbox or a snapshot uses it. */
+int tinyvm_image_remove(const char *name, tinyvm_error *err);
+/*
+ * What `tinyvm run` would hand to tinyvm_exec: the entry point of the sandbox's image, and then
+ * argv or, if that is NULL or empty, the image's default command. `config` has the "image" and
+ * any "entrypoint". The result may be empty, and is one block: free(3) it.
+ */
+const char **tinyvm_image_command(tinyvm *vm, const char *const *argv, const tinyvm_config *config,
+				  tinyvm_error *err);
 
 /* ---- Files and logs ---- */
 

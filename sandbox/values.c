@@ -11,8 +11,9 @@
 
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-#define MIN_MEMORY_BYTES (64 * MIB)
+#define MIN_SIZE_BYTES (64 * MIB)
 #define MAX_MEMORY_BYTES (64 * GIB)
+#define MAX_ROOT_BYTES (4096 * GIB)
 #define MAX_DURATION_MS (UINT64_C(3650) * 24 * 3600 * 1000)
 
 struct unit {
@@ -93,7 +94,8 @@ int value_port(struct value *value, struct error *err)
 	return whole_number(value, UINT16_MAX, "a port", err);
 }
 
-int value_memory(struct value *value, struct error *err)
+/* In whole MiB. */
+static int size_up_to(struct value *value, uint64_t high, const char *range, struct error *err)
 {
 	static const struct unit units[] = {{" k kb kib ki ", KIB},
 					    {" m mb mib mi ", MIB},
@@ -105,14 +107,24 @@ int value_memory(struct value *value, struct error *err)
 		return error_set(err, EINVAL, "a size needs a unit, as in 512M or 2G");
 	if (!parse_scaled(value->text, units, &value->number))
 		return error_set(err, EINVAL, "that is not a size; write it as in 512M or 1.5G");
-	if (value->number < MIN_MEMORY_BYTES || value->number > MAX_MEMORY_BYTES)
-		return error_set(err, EINVAL, "give from 64M to 64G");
+	if (value->number < MIN_SIZE_BYTES || value->number > high)
+		return error_set(err, EINVAL, "give from %s", range);
 	value->number = ALIGN_UP(value->number, MIB);
 	bool whole = value->number % GIB == 0;
 
 	buf_printf(&value->canonical, "%lu%c", (unsigned long)(value->number / (whole ? GIB : MIB)),
 		   whole ? 'G' : 'M');
 	return 0;
+}
+
+int value_memory(struct value *value, struct error *err)
+{
+	return size_up_to(value, MAX_MEMORY_BYTES, "64M to 64G", err);
+}
+
+int value_disk_size(struct value *value, struct error *err)
+{
+	return size_up_to(value, MAX_ROOT_BYTES, "64M to 4T", err);
 }
 
 int value_duration(struct value *value, struct error *err)
@@ -154,7 +166,9 @@ int value_path(struct value *value, struct error *err)
 		base = home;
 		path += 2;
 	}
-	if (!base && !(base = cwd = getcwd(NULL, 0)))
+	if (!base)
+		cwd = getcwd(NULL, 0);
+	if (!base && !(base = cwd))
 		return error_sys(err, "cannot tell the working directory");
 	buf_printf(&value->canonical, "%s/%s", strcmp(base, "/") ? base : "",
 		   path + (strncmp(path, "./", 2) ? 0 : 2));
@@ -185,7 +199,8 @@ int value_image(struct value *value, struct error *err)
 
 int value_kernel(struct value *value, struct error *err)
 {
-	bool shipped = !strcmp(value->text, "default") || !strcmp(value->text, "min");
+	bool shipped = !strcmp(value->text, "default") || !strcmp(value->text, "min") ||
+		       !strcmp(value->text, "containers");
 
 	return shipped ? 0 : value_path(value, err);
 }

@@ -3,7 +3,7 @@
 #
 #   run.sh BUILD UNIT_TEST_OR_FUZZER...
 #
-# SUITES chooses among unit, lab, package and e2e. A suite that fails without naming a test, or that
+# SUITES chooses among unit, image, lab, package and e2e. A suite that fails without naming a test, or that
 # runs none, counts as one failure.
 set -uo pipefail
 
@@ -52,19 +52,28 @@ run_bats() {
 suite_lab() { run_bats lab; }
 suite_package() { run_bats package; }
 
-suite_e2e() {
+# run_python NAME COMMAND...
+run_python() {
 	local log
 	log=$(mktemp -p "$work")
-	tests/e2e/run.sh "$build" tests/e2e --claims "$work/claims" | tee "$log" | grep --line-buffered -v '^e2e: '
-	tally tests/e2e "${PIPESTATUS[0]}" "$(grep -c '^ok ' "$log")" "$(grep -c '^FAIL ' "$log")"
+	"${@:2}" | tee "$log" | grep --line-buffered -v "^$1: "
+	tally "tests/$1" "${PIPESTATUS[0]}" "$(grep -c '^ok ' "$log")" "$(grep -c '^FAIL ' "$log")"
 }
 
-suites=${SUITES:-unit lab package e2e}
+suite_e2e() { run_python e2e tests/e2e/run.sh "$build" tests/e2e --claims "$work/claims"; }
+
+suite_image() {
+	PATH=$PATH:/usr/sbin:/sbin TINYVM_TEST_BUILD=$(realpath "$build") \
+		run_python image python3 -B tests/e2e/main.py tests/image
+}
+
+suites=${SUITES:-unit image lab package e2e}
 # The second lane only runs guests, and the first joins it when its own work is done.
 [[ $suites != *e2e* ]] || suite_e2e &
 for suite in $suites; do
 	case $suite in
 	unit) suite_unit ;;
+	image) suite_image ;;
 	lab) suite_lab ;;
 	package) suite_package ;;
 	e2e) suite_e2e ;;

@@ -178,6 +178,17 @@ void guest_catch_up(void)
 		reads++;
 }
 
+/* The agent takes the last value of a variable, and the first user and directory. */
+static void describe_image(struct buf *out, const char *key)
+{
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(&keeper.label); record_next(&all, &entry);) {
+		if (!strcmp(entry.key, key))
+			setup_put(out, key, entry.value);
+	}
+}
+
 static int queue_setup(struct buf *out)
 {
 	static const char *const passed_on[] = {"env", "user", "workdir", "host-port"};
@@ -197,6 +208,7 @@ static int queue_setup(struct buf *out)
 	setup_put(out, "seed", seed_text);
 	network_describe(out);
 	shares_describe(out);
+	describe_image(out, "env");
 	for (size_t i = 0; (value = tinyvm_config_get(&keeper.config, "added-env", i)); i++)
 		setup_put(out, "env", value);
 	if (egress_describe(out, &err) < 0) {
@@ -208,6 +220,8 @@ static int queue_setup(struct buf *out)
 		     j++)
 			setup_put(out, passed_on[i], value);
 	}
+	describe_image(out, "user");
+	describe_image(out, "workdir");
 	if (tinyvm_config_number(&keeper.config, "guest-pause"))
 		setup_put(out, "guest-pause", "true");
 	frame_end(out, begun);

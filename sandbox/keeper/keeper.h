@@ -31,6 +31,7 @@ struct keeper {
 	struct loop loop;
 	tinyvm_record request;
 	tinyvm_config config;
+	tinyvm_record label; /* of the image */
 	const char *prefix;
 	struct store store;
 	struct claim claim;

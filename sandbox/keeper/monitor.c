@@ -138,6 +138,10 @@ static int add_kernel(struct launch *launch, struct error *err)
 
 	snprintf(config->kernel_name, sizeof(config->kernel_name), "%s", kernel);
 	snprintf(path, sizeof(path), "%s/share/tinyvm/kernels/%s/vmlinux", keeper.prefix, kernel);
+	if (!strcmp(kernel, "containers") && access(path, F_OK) < 0)
+		return error_set(
+			err, ENOENT,
+			"this build of tinyvm lacks the containers kernel; run `make containers-kernel` in its source, and install it again");
 	config->kernel_fd = launch_add_fd(
 		launch, image_open_file("kernel", *kernel == '/' ? kernel : path, false, err));
 	if (config->kernel_fd < 0)

@@ -6,6 +6,7 @@
 
 #include "common/layer.h"
 #include "sandbox/image.h"
+#include "sandbox/image_store.h"
 #include "sandbox/keeper/keeper.h"
 
 /* Shared with the monitor, whose I/O ring can keep a file open, and so locked, past its exit. */
@@ -83,22 +84,11 @@ static int add_locked(struct launch *launch, int fd)
 
 static int open_image(const char *image, uint64_t *size_bytes, struct error *err)
 {
-	AUTO_BUF struct buf shipped = {0};
-	const char *path = image;
-
-	if (image_is_name(image)) {
-		buf_printf(&shipped, "%s/share/tinyvm/images/%s.img", keeper.prefix, image);
-		path = (const char *)buf_data(&shipped);
-		if (!path || access(path, F_OK) < 0)
-			return error_set(
-				err, ENOENT,
-				"there is no image named '%s'; try busybox, or ./%s for a file",
-				image, image);
-	}
-	AUTO_CLOSE int fd = image_open_disk("image", path, false, size_bytes, err);
+	AUTO_CLOSE int fd = image_store_open(&keeper.store, keeper.prefix, image, size_bytes,
+					     &keeper.label, err);
 
 	/* Someone else's kernel may know other file systems. */
-	if (fd < 0 || (!keeper.bare && image_check_root(fd, path, *size_bytes, err) < 0))
+	if (fd < 0 || (!keeper.bare && image_check_root(fd, image, *size_bytes, err) < 0))
 		return -1;
 	return take_fd(&fd);
 }

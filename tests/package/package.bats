@@ -161,6 +161,8 @@ offers() (
 	[ "$(offers exec --user = root o)" = one ]
 	[ "$(offers cp o)" = one: ]
 	[ "$(offers run bu)" = busybox ]
+	[ "$(offers im)/$(offers image i)/$(offers image pull --in)" = 'image/import inspect/--insecure' ]
+	[ "$(offers image rm bu)" = busybox ]
 	[ -z "$(offers exec -u '')$(offers exec one -- --t)" ]
 }
 

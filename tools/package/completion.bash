@@ -1,4 +1,4 @@
-# Completes tinyvm's commands, options, sandboxes and files in bash.
+# Completes tinyvm's commands, options, sandboxes, images and files in bash.
 
 # Adds the words on stdin that start with $current. Unlike compgen -W, it expands nothing.
 _tinyvm_offer() {
@@ -13,15 +13,22 @@ _tinyvm() {
 	local -A takes=(
 		# @TABLE@
 	)
-	local current=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[1]} word wanted='' operands=0
+	local current=${COMP_WORDS[COMP_CWORD]} command=${COMP_WORDS[1]} word wanted='' operands=0 first=2
 	COMPREPLY=()
 	compopt +o default 2>/dev/null
 	if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
-		_tinyvm_offer < <(printf '%s\n' "${!takes[@]}" help --help --version | grep -v ' ')
+		_tinyvm_offer < <(printf '%s\n' "${!takes[@]}" help --help --version | grep -v '[ /]')
 		return
 	fi
 	[[ $command ]] || return 0
-	for word in "${COMP_WORDS[@]:2:COMP_CWORD-2}"; do
+	if [[ ${takes[$command]-} == COMMAND ]]; then
+		if ((COMP_CWORD == 2)); then
+			_tinyvm_offer < <(printf '%s\n' "${!takes[@]}" | sed -n "s|^$command/\([a-z]*\)$|\1|p")
+			return
+		fi
+		command+=/${COMP_WORDS[2]} first=3
+	fi
+	for word in "${COMP_WORDS[@]:first:COMP_CWORD-first}"; do
 		case $word in
 		--) return ;;
 		# bash splits a word at these, and what follows belongs to the same value.
@@ -40,7 +47,7 @@ _tinyvm() {
 		_tinyvm_offer < <("$1" ls -q 2>/dev/null | sed 's/$/:/')
 		((${#COMPREPLY[@]})) && compopt -o nospace 2>/dev/null
 		;;&
-	'operand IMAGE') [[ ! $current ]] || ((operands)) || _tinyvm_offer <<<busybox ;;&
+	'operand IMAGE') [[ ! $current ]] || ((operands)) || _tinyvm_offer < <("$1" image ls -q 2>/dev/null) ;;&
 	*FILE* | DIR | *IMAGE | *SOURCE) compopt -o default 2>/dev/null ;;
 	esac
 	return 0

@@ -53,7 +53,7 @@ Architecture: $architecture
 Maintainer: ${DEBFULLNAME:-tinyvm} <${DEBEMAIL:-tinyvm@localhost}>
 Installed-Size: $(du -sk --apparent-size usr | cut -f1)
 Depends: ${libraries#shlibs:Depends=}, e2fsprogs
-Recommends: ca-certificates, debian-archive-keyring
+Recommends: ca-certificates, debian-archive-keyring, skopeo
 Suggests: libinih-dev
 Built-Using: ${built_using//$'\n'/, }
 Section: admin

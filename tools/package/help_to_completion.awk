@@ -10,6 +10,13 @@ FILENAME ~ /\.bash$/ {
 
 /^Usage: / && usages++ {
 	command = $3
+	# A member of a group, such as "image ls", is "image/ls".
+	if ($4 ~ /^[a-z]+$/) {
+		table = table sprintf("\t\t['%s']='COMMAND'\n", command)
+		command = command "/" $4
+		$4 = ""
+		$0 = $0
+	}
 	operand = $4 == "[OPTIONS]" ? $5 : $4
 	gsub(/[][.]/, "", operand)
 	table = table sprintf("\t\t['%s']='%s'\n", command, operand)

@@ -35,6 +35,8 @@ struct subcommand {
 	unsigned settings;		      /* a TINYVM_FOR_* bit */
 	bool takes_command;		      /* what follows the operands */
 	const struct own_option *own_options; /* ends with a zeroed one */
+	/* Of a group such as `image`, which has no `run`: named in full, and ending likewise. */
+	const struct subcommand *members;
 };
 
 /* commands.c */
@@ -50,6 +52,7 @@ bool args_option_at(const struct subcommand *subcommand, size_t index, tinyvm_op
 
 /* help.c */
 void help_overview(FILE *out);
+void help_group(const struct subcommand *group);
 void help_subcommand(const struct subcommand *subcommand);
 
 /* main.c */
@@ -96,6 +99,11 @@ subcommand_fn run_boot;
 subcommand_fn run_pause, run_resume, run_stop, run_kill, run_start, run_rm, run_wait, run_prune;
 /* show.c */
 subcommand_fn run_ls, run_inspect, run_doctor;
+/* A line for each, or JSON. NULL fails with the error that is already there. */
+int show_facts(const struct invocation *call, const tinyvm_record *facts, struct error *err);
+/* image.c */
+subcommand_fn run_image_import, run_image_pull, run_image_export, run_image_ls, run_image_inspect,
+	run_image_rm;
 /* logs.c, copy.c */
 subcommand_fn run_logs, run_cp;
 

@@ -11,8 +11,25 @@ static const struct own_option logs_options[] = {
 	{0, "net", NULL, "Show the allow-list's decisions instead"},
 	{0, "raw", NULL, "Print only the output, byte for byte, on stdout and stderr"},
 	{0}};
+static const struct own_option quiet[] = {{'q', "quiet", NULL, "Show no progress"}, {0}};
 
 /* clang-format off */
+static const struct subcommand image_members[] = {
+	{"image import", "[OPTIONS] SOURCE NAME", "Make an image from a directory, a tarball, a `docker save` archive or an OCI layout; - is stdin",
+	 .run = run_image_import, 2, 2, TINYVM_FOR_IMPORT, .own_options = quiet},
+	{"image pull", "[OPTIONS] REFERENCE [NAME]", "Make an image from one in a registry",
+	 .run = run_image_pull, 1, 2, TINYVM_FOR_PULL, .own_options = quiet},
+	{"image export", "[OPTIONS] NAME FILE", "Write a stopped sandbox's disk as an image file",
+	 .run = run_image_export, 2, 2, .own_options = quiet},
+	{"image ls", "[OPTIONS]", "List images",
+	 .run = run_image_ls, .own_options = ls_options},
+	{"image inspect", "[OPTIONS] IMAGE", "Show an image's size, source and defaults",
+	 .run = run_image_inspect, 1, 1, .own_options = json},
+	{"image rm", "IMAGE...", "Delete an image that nothing uses",
+	 .run = run_image_rm, 1, SIZE_MAX},
+	{0},
+};
+
 static const struct subcommand subcommands[] = {
 	{"run", "[OPTIONS] IMAGE [-- COMMAND...]", "Boot an image, run a command, and exit with its status",
 	 .run = run_run, 0, 1, TINYVM_FOR_RUN, true},
@@ -46,6 +63,8 @@ static const struct subcommand subcommands[] = {
 	 .run = run_start, 1, SIZE_MAX, TINYVM_FOR_START},
 	{"rm", "[OPTIONS] NAME...", "Delete a sandbox and its disk",
 	 .run = run_rm, 1, SIZE_MAX, .own_options = rm_options},
+	{"image", "COMMAND ...", "Import, pull, export, list, inspect and delete images",
+	 .members = image_members},
 	{"prune", "", "Delete what crashes left behind, and unused copies of images",
 	 .run = run_prune},
 	{"boot", "[OPTIONS] [IMAGE]", "Boot any kernel on a bare machine, with its console on the terminal",

@@ -36,3 +36,11 @@ void help_subcommand(const struct subcommand *subcommand)
 		puts(option.flags & TINYVM_REPEATABLE ? " (repeatable)" : "");
 	}
 }
+
+void help_group(const struct subcommand *group)
+{
+	for (const struct subcommand *member = group->members; member->name; member++) {
+		fputs(member == group->members ? "" : "\n", stdout);
+		help_subcommand(member);
+	}
+}

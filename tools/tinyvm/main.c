@@ -53,6 +53,37 @@ static const struct subcommand *find_subcommand(const char *name, struct error *
 	return NULL;
 }
 
+static const char *member_name(size_t index, void *group)
+{
+	const char *name = ((const struct subcommand *)group)->members[index].name;
+
+	return name ? strchr(name, ' ') + 1 : NULL;
+}
+
+static const struct subcommand *find_member(const struct subcommand *group, const char *word,
+					    struct error *err)
+{
+	for (size_t i = 0; word && member_name(i, (void *)group); i++) {
+		if (!strcmp(word, member_name(i, (void *)group)))
+			return &group->members[i];
+	}
+	if (word)
+		error_set(
+			err, EINVAL,
+			"unknown command '%s %.80s'; did you mean '%s'? `tinyvm %s --help` lists them",
+			group->name, word, nearest_name(word, member_name, (void *)group),
+			group->name);
+	else
+		error_set(err, EINVAL, "%s needs a command; `tinyvm %s --help` lists them",
+			  group->name, group->name);
+	return NULL;
+}
+
+static bool asks_for_help(const char *word)
+{
+	return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
+}
+
 /* Such a subcommand adds nothing to the start-up of the others. */
 static int run_elsewhere(char **argv, struct error *err)
 {
@@ -72,8 +103,7 @@ static int dispatch(struct invocation *call, char **argv, struct error *err)
 		return error_set(
 			err, EINVAL,
 			"no command was given; try `tinyvm run busybox`, or `tinyvm --help`");
-	bool help =
-		!strcmp(argv[0], "--help") || !strcmp(argv[0], "-h") || !strcmp(argv[0], "help");
+	bool help = asks_for_help(argv[0]);
 
 	if (!strcmp(argv[0], "--version") || !strcmp(argv[0], "version")) {
 		printf("tinyvm %s\n", tinyvm_version());
@@ -86,6 +116,16 @@ static int dispatch(struct invocation *call, char **argv, struct error *err)
 	if (!(call->subcommand = find_subcommand(argv[help], err)) ||
 	    !(call->config = tinyvm_config_new(err)))
 		return -1;
+	if (call->subcommand->members) {
+		const char *word = (++argv)[help];
+
+		if (word ? asks_for_help(word) : help) {
+			help_group(call->subcommand);
+			return 0;
+		}
+		if (!(call->subcommand = find_member(call->subcommand, word, err)))
+			return -1;
+	}
 	if (!call->subcommand->run)
 		return run_elsewhere(help ? (char *[]){argv[1], "--help", NULL} : argv, err);
 	int parsed = help ? 1 : args_parse(call, argv + 1, err);

@@ -129,6 +129,12 @@ int run_run(struct invocation *call, struct error *err)
 
 	if (!vm)
 		return report_ending(call, NULL, &ending, NULL);
+	AUTO_FREE const char **argv =
+		tinyvm_image_command(vm, (const char *const *)call->command, config, &ending.text);
+
+	if (!argv)
+		return report_ending(call, vm, &ending, NULL);
+	call->command = (char **)argv;
 	if (tinyvm_config_get(config, "publish", 0))
 		access_report_ports(vm);
 	if (detach && tinyvm_wait(vm, TINYVM_READY, -1, &ending.text) < 0)

@@ -74,10 +74,8 @@ int run_ls(struct invocation *call, struct error *err)
 	return 0;
 }
 
-int run_inspect(struct invocation *call, struct error *err)
+int show_facts(const struct invocation *call, const tinyvm_record *facts, struct error *err)
 {
-	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
-	AUTO_ANSWER tinyvm_record *facts = vm ? tinyvm_inspect(vm, err) : NULL;
 	const char *key, *value;
 
 	if (!facts || args_has(call, "json"))
@@ -86,7 +84,8 @@ int run_inspect(struct invocation *call, struct error *err)
 		time_t seconds = (time_t)strtoull(value, NULL, 10);
 		char date[32];
 
-		if ((!strcmp(key, "started") || !strcmp(key, "ended")) &&
+		if ((!strcmp(key, "started") || !strcmp(key, "ended") || !strcmp(key, "created")) &&
+		    localtime(&seconds) &&
 		    strftime(date, sizeof(date), "%F %T", localtime(&seconds)))
 			value = date;
 		printf("%-22s ", key);
@@ -94,6 +93,14 @@ int run_inspect(struct invocation *call, struct error *err)
 		putchar('\n');
 	}
 	return 0;
+}
+
+int run_inspect(struct invocation *call, struct error *err)
+{
+	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
+	AUTO_ANSWER tinyvm_record *facts = vm ? tinyvm_inspect(vm, err) : NULL;
+
+	return show_facts(call, facts, err);
 }
 
 int run_doctor(struct invocation *call, struct error *err)

@@ -1,0 +1,174 @@
+/* The subcommands of `image`. */
+#include <signal.h>
+#include <string.h>
+
+#include "tools/tinyvm/cli.h"
+
+#define TERMINAL_INTERVAL_NS (200 * NS_PER_MS)
+#define LOG_INTERVAL_NS (10 * NS_PER_S)
+#define SIZE_TEXT_BYTES 16
+
+static volatile sig_atomic_t caught_signal;
+static struct {
+	uint64_t shown_ns;
+	bool quiet, on_terminal, shown;
+} progress;
+
+static void on_signal(int number)
+{
+	caught_signal = number;
+}
+
+/* A signal cancels the work, which then cleans up after itself. */
+static void begin_work(const struct invocation *call)
+{
+	static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++) {
+		if (signal(signals[i], on_signal) == SIG_IGN)
+			signal(signals[i], SIG_IGN);
+	}
+	progress.quiet = args_has(call, "quiet");
+	progress.on_terminal = isatty(STDERR_FILENO);
+	progress.shown_ns = now_ns();
+}
+
+static int end_work(int result)
+{
+	if (progress.shown && progress.on_terminal)
+		fputs("\r\033[K", stderr);
+	/* So that a shell's loop ends too. */
+	if (caught_signal && result < 0) {
+		signal(caught_signal, SIG_DFL);
+		raise(caught_signal);
+	}
+	return result;
+}
+
+static const char *size_text(uint64_t size_bytes, char text[SIZE_TEXT_BYTES])
+{
+	bool large = size_bytes >= GIB;
+
+	snprintf(text, SIZE_TEXT_BYTES, "%.1f%c", (double)size_bytes / (double)(large ? GIB : MIB),
+		 large ? 'G' : 'M');
+	return text;
+}
+
+static int show_progress(void *context, const char *stage, uint64_t done_bytes,
+			 uint64_t total_bytes)
+{
+	char done[SIZE_TEXT_BYTES], total[SIZE_TEXT_BYTES];
+
+	(void)context;
+	if (progress.quiet ||
+	    now_ns() - progress.shown_ns <
+		    (progress.on_terminal ? TERMINAL_INTERVAL_NS : LOG_INTERVAL_NS))
+		return caught_signal;
+	progress.shown_ns = now_ns();
+	progress.shown = true;
+	fprintf(stderr, progress.on_terminal ? "\r%s: %s%s%s\033[K" : "%s: %s%s%s\n", stage,
+		size_text(done_bytes, done), total_bytes ? " of " : "",
+		total_bytes ? size_text(total_bytes, total) : "");
+	return caught_signal;
+}
+
+static int print_name(tinyvm_record *facts)
+{
+	if (end_work(facts ? 0 : -1) < 0)
+		return -1;
+	puts(record_text(facts, "name"));
+	tinyvm_record_free(facts);
+	return 0;
+}
+
+int run_image_import(struct invocation *call, struct error *err)
+{
+	begin_work(call);
+	return print_name(tinyvm_image_import(call->operands[0], call->operands[1], call->config,
+					      show_progress, NULL, err));
+}
+
+int run_image_pull(struct invocation *call, struct error *err)
+{
+	begin_work(call);
+	return print_name(tinyvm_image_pull(call->operands[0], call->operands[1], call->config,
+					    show_progress, NULL, err));
+}
+
+int run_image_export(struct invocation *call, struct error *err)
+{
+	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
+
+	if (!vm)
+		return -1;
+	begin_work(call);
+	return end_work(tinyvm_image_export(vm, call->operands[1], show_progress, NULL, err));
+}
+
+static void print_row(const tinyvm_record *facts, int name_width)
+{
+	char stored[SIZE_TEXT_BYTES], disk[SIZE_TEXT_BYTES], date[16] = "-";
+	time_t created = (time_t)record_number(facts, "created");
+	const struct tm *day = created ? localtime(&created) : NULL;
+
+	if (day)
+		strftime(date, sizeof(date), "%F", day);
+	printf("%-*s  %7s  %7s  %-10s  %-6s  ", name_width, record_text(facts, "name"),
+	       size_text(record_number(facts, "stored_bytes"), stored),
+	       size_text(record_number(facts, "disk_bytes"), disk), date,
+	       strcmp(record_text(facts, "in_use"), "true") ? "no" : "yes");
+	print_safely(created ? record_text(facts, "source") : "(shipped)");
+	putchar('\n');
+}
+
+int run_image_ls(struct invocation *call, struct error *err)
+{
+	AUTO_ANSWER tinyvm_record *names = tinyvm_image_list(err);
+	bool json = args_has(call, "json"), quiet = !json && args_has(call, "quiet");
+	size_t name_width = strlen("NAME"), shown = 0;
+	const char *name;
+
+	if (!names)
+		return -1;
+	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++)
+		name_width = MAX(name_width, strlen(name));
+	if (!quiet)
+		printf(json ? "[%.*s" : "%-*s   STORED     DISK  CREATED     IN USE  SOURCE\n",
+		       json ? 0 : (int)name_width, "NAME");
+	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
+		AUTO_ANSWER tinyvm_record *facts = quiet ? NULL : tinyvm_image_inspect(name, err);
+		AUTO_FREE char *text = facts && json ? tinyvm_record_json(facts, err) : NULL;
+
+		if (quiet)
+			puts(name);
+		else if (text)
+			printf("%s%s", shown++ ? ", " : "", text);
+		else if (facts && !json)
+			print_row(facts, (int)name_width);
+		else
+			say("%s", err->text);
+	}
+	if (json)
+		puts("]");
+	return 0;
+}
+
+int run_image_inspect(struct invocation *call, struct error *err)
+{
+	AUTO_ANSWER tinyvm_record *facts = tinyvm_image_inspect(call->operands[0], err);
+
+	return show_facts(call, facts, err);
+}
+
+int run_image_rm(struct invocation *call, struct error *err)
+{
+	int status = 0;
+
+	for (size_t i = 0; i < call->operand_count; i++) {
+		if (tinyvm_image_remove(call->operands[i], err) < 0) {
+			say("%s", err->text);
+			status = STATUS_FAILED;
+		}
+	}
+	return status;
+}
