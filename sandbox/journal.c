@@ -45,8 +45,8 @@ static bool decode(uint16_t type, struct reader *payload, tinyvm_event *event)
 	if (type == LINK_SESSION_ENDED)
 		event->size = strnlen(event->data, event->size);
 	if (type == LINK_SESSION_SKIPPED)
-		*event =
-			(tinyvm_event){TINYVM_SKIPPED, event->session, .size = reader_u64(payload)};
+		*event = (tinyvm_event){TINYVM_SKIPPED, event->session, "",
+					.size = reader_u64(payload)};
 	/* A guest cannot speak as session 0. */
 	return !payload->failed && (event->session || from_host);
 }

@@ -104,7 +104,7 @@ static void print_arguments(const tinyvm_event *entry)
 
 static void print_remark(uint64_t time_ns, const tinyvm_event *entry)
 {
-	AUTO_FREE char *text = entry->size ? strndup(entry->data, entry->size) : NULL;
+	AUTO_FREE char *text = strndup(entry->data, entry->size);
 
 	print_margin(time_ns, entry->session, entry->type == TINYVM_STARTED ? '$' : '=');
 	if (entry->type == TINYVM_STARTED) {
