@@ -17,7 +17,7 @@ TEST_LIMIT = 7200 if os.environ.get("TINYVM_SOAK") else 1500
 
 
 class Report(unittest.TestResult):
-    passed = 0
+    passed = failed = 0
     started = 0.0
 
     def startTest(self, test):
@@ -29,8 +29,24 @@ class Report(unittest.TestResult):
         self.passed += 1
         print(f"ok   {test.id()} ({time.monotonic() - self.started:.1f} s)", flush=True)
 
+    def fail(self, test, text):
+        self.failed += 1
+        print(f"FAIL {test.id()}\n{text}", flush=True)
+
+    def addError(self, test, err):
+        self.fail(test, self._exc_info_to_string(err, test))
+
+    addFailure = addError
+
+    def addSubTest(self, test, subtest, err):
+        if err:
+            self.addError(subtest, err)
+
     def addSkip(self, test, reason):
-        self.failures.append((test, f"tests may not be skipped: {reason}"))
+        self.fail(test, f"tests may not be skipped: {reason}")
+
+    def addExpectedFailure(self, test, err):
+        self.addError(test, err)
 
 
 def claim(claims, module):
@@ -64,10 +80,8 @@ def main():
             continue
         report = Report()
         loader.loadTestsFromName(path.stem).run(report)
-        for test, text in report.failures + report.errors:
-            print(f"FAIL {test.id()}\n{text}", flush=True)
         passed += report.passed
-        failed += len(report.failures) + len(report.errors)
+        failed += report.failed
     print(f"{args.folder.name}: {passed} passed, {failed} failed", flush=True)
     return 1 if failed or not (passed or args.claims) else 0
 
