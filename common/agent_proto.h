@@ -7,6 +7,8 @@
 #define AGENT_PORT 1
 /* On the host: the link, which init opens to the keeper. */
 #define AGENT_LINK_PORT 1
+/* In the guest: only root can connect from a port up to this one, as the link does. */
+#define AGENT_LAST_ROOT_PORT 1023
 /* On the host: a connection asks for a pause. */
 #define AGENT_PAUSE_PORT 2
 /* On the host: this plus P leads to TCP port P of the host's loopback. */
@@ -57,6 +59,7 @@ enum agent_frame {
 	LINK_SET_TIME = 65,
 	LINK_SHUT_DOWN = 66,
 	LINK_FORWARD = 67,
+	LINK_ASK_IDLE = 68,
 	/* The link, from the guest. */
 	LINK_READY = 80,
 	LINK_SESSION_STARTED = 81,
@@ -64,6 +67,7 @@ enum agent_frame {
 	LINK_SESSION_SKIPPED = 83,
 	LINK_SESSION_ENDED = 84,
 	LINK_DOWN = 85,
+	LINK_IDLE = 86,
 };
 
 /* Flags of EXEC, ATTACH and STARTED. */

@@ -12,10 +12,12 @@
 #define MONITOR_MAX_DISKS 9
 #define MONITOR_CMDLINE_BYTES 1024
 #define MONITOR_COUNTERS_BYTES 4096
+/* Where RAM starts in a memory file: past its header, and aligned for huge pages. */
+#define MONITOR_MEMORY_OFFSET (2 * MIB)
 
 /* Each *_fd is an index into the descriptors that come with the config, or -1. */
 struct monitor_disk {
-	int image_fd, layer_fd;
+	int image_fd, layer_fd, frozen_fd;
 	uint64_t size_bytes;
 	bool read_only, throwaway;
 };
@@ -25,6 +27,10 @@ struct monitor_config {
 	uint32_t cpu_count;
 	uint64_t memory_bytes;
 	int kvm_fd, kernel_fd, initrd_fd, console_fd, net_fd, fs_fd;
+	int state_fd, memory_fd; /* of a saved machine, which takes the kernel's place */
+	int sleep_fd;		 /* an empty file that takes the memory of an idle machine */
+	uint64_t idle_ns;
+	bool has_balloon;
 	uint8_t mac[6];
 	uint16_t mtu;
 	bool net_offloads;
@@ -42,18 +48,34 @@ enum monitor_type {
 	MONITOR_PAUSE,
 	MONITOR_RESUME,
 	MONITOR_STOP,
+	MONITOR_SAVE,  /* the descriptors of enum monitor_save_fd */
+	MONITOR_GO_ON, /* after SAVED or RESTORED, until which the machine is held still */
+	MONITOR_SLEEP, /* answers IDLE; value: how many vsock connections may be open */
+	MONITOR_WAKE,
 	/* From it. */
 	MONITOR_DIAL, /* both ports */
 	MONITOR_PAUSED,
 	MONITOR_RESUMED,
-	MONITOR_BOOT_MARKER, /* time_ns */
+	MONITOR_RESTORED,
+	MONITOR_SAVED, /* value: 0 or an errno value */
+	MONITOR_IDLE,  /* it has done nothing for idle_ns */
+	MONITOR_ASLEEP,
+	MONITOR_AWAKE,
+	MONITOR_BOOT_MARKER, /* value: the time */
 	MONITOR_ENDED,	     /* a struct monitor_ended; the monitor exits when the socket closes */
 };
 
 struct monitor_message {
 	uint32_t type;
 	uint32_t host_port, guest_port;
-	uint64_t time_ns;
+	uint64_t value;
+};
+
+enum monitor_save_fd {
+	MONITOR_SAVE_STATE,
+	MONITOR_SAVE_MEMORY,
+	MONITOR_SAVE_FROZEN, /* an empty layer; without one, the root disk is flushed instead */
+	MONITOR_SAVE_FDS
 };
 
 enum monitor_end {

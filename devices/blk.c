@@ -133,6 +133,11 @@ static void blk_notify(struct virtio *virtio, uint32_t queue_index)
 	blk->disk.io->run(blk->disk.io, false);
 }
 
+struct disk *blk_disk(struct virtio *virtio)
+{
+	return &((struct blk *)virtio)->disk;
+}
+
 static void blk_quiesce(struct virtio *virtio)
 {
 	struct hostio *io = ((struct blk *)virtio)->disk.io;

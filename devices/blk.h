@@ -9,3 +9,4 @@
 /* `name` is the guest's name for it, such as "vda". The device owns `io`, even after a failure. */
 struct virtio *blk_create(const struct device_host *host, const char *name,
 			  const struct disk_config *config, struct hostio *io, struct error *err);
+struct disk *blk_disk(struct virtio *virtio);

@@ -42,7 +42,7 @@ struct device_ops {
 	void (*resume)(struct device *device);
 	/* Of a quiesced device. */
 	void (*save)(struct device *device, struct buf *state);
-	/* Into a new device of the same configuration, which is then quiesced. */
+	/* All of one save, into a new device of the same configuration, which is then quiesced. */
 	int (*restore)(struct device *device, struct reader *state, struct error *err);
 	void (*destroy)(struct device *device);
 };

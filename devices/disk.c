@@ -14,11 +14,28 @@
 
 static void admit_waiting(struct disk *disk);
 
-static bool layer_has(const struct disk *disk, uint64_t offset)
+static bool has_block(const uint8_t *bitmap, uint64_t offset)
 {
 	uint64_t block = offset / BLOCK;
 
-	return disk->bitmap[block / 8] & 1 << block % 8;
+	return bitmap && bitmap[block / 8] & 1 << block % 8;
+}
+
+static bool layer_has(const struct disk *disk, uint64_t offset)
+{
+	return has_block(disk->bitmap, offset);
+}
+
+unsigned disk_file_at(const struct disk *disk, uint64_t offset)
+{
+	if (layer_has(disk, offset))
+		return DISK_LAYER_FILE;
+	return has_block(disk->frozen_bitmap, offset) ? DISK_FROZEN_FILE : DISK_IMAGE_FILE;
+}
+
+static unsigned written_file(const struct disk *disk)
+{
+	return disk->bitmap ? DISK_LAYER_FILE : DISK_IMAGE_FILE;
 }
 
 static void mark_in_layer(struct disk *disk, uint64_t start, uint64_t end)
@@ -83,11 +100,12 @@ static void start_op(struct disk_request *request, struct hostio_op op,
 	request->disk->io->submit(request->disk->io, &request->op);
 }
 
-/* An operation on the disk's bytes at `offset`, as the layer or else the image holds them. */
-static struct hostio_op op_at(const struct disk *disk, bool in_layer, uint64_t offset)
+/* An operation on the disk's bytes at `offset`, as one of its files holds them. */
+static struct hostio_op op_at(const struct disk *disk, unsigned file, uint64_t offset)
 {
-	return (struct hostio_op){.file = in_layer ? DISK_LAYER_FILE : DISK_IMAGE_FILE,
-				  .offset = offset + (in_layer ? disk->layout.data_offset : 0)};
+	return (struct hostio_op){
+		.file = file,
+		.offset = offset + (file == DISK_IMAGE_FILE ? 0 : disk->layout.data_offset)};
 }
 
 static struct span scratch_span(struct disk *disk, void *data, size_t size_bytes)
@@ -125,12 +143,12 @@ static void read_run(struct disk_request *request)
 		return;
 	}
 	uint64_t end = request->offset + data->size_bytes;
-	bool in_layer = disk->bitmap && layer_has(disk, request->offset);
+	unsigned file = disk_file_at(disk, request->offset);
 	uint64_t run_end = disk->bitmap ? request->offset : end;
 
-	while (run_end < end && layer_has(disk, run_end) == in_layer)
+	while (run_end < end && disk_file_at(disk, run_end) == file)
 		run_end = MIN(ALIGN_UP(run_end + 1, BLOCK), end);
-	struct hostio_op op = op_at(disk, in_layer, request->offset);
+	struct hostio_op op = op_at(disk, file, request->offset);
 
 	op.kind = HOSTIO_READ;
 	op.data.parts = data->parts;
@@ -170,7 +188,8 @@ static struct hostio_op copy_up_op(struct disk_request *request, bool to_layer)
 {
 	struct disk *disk = request->disk;
 	uint64_t start = (uint64_t)block_to_copy_up(disk, request);
-	struct hostio_op op = op_at(disk, to_layer, start);
+	struct hostio_op op =
+		op_at(disk, to_layer ? DISK_LAYER_FILE : disk_file_at(disk, start), start);
 
 	op.kind = to_layer ? HOSTIO_WRITE : HOSTIO_READ;
 	op.data = scratch_span(disk, disk->scratch, MIN(BLOCK, disk->config.size_bytes - start));
@@ -191,7 +210,7 @@ static void written(struct disk_request *request)
 static void write_data(struct disk_request *request)
 {
 	struct disk *disk = request->disk;
-	struct hostio_op op = op_at(disk, disk->bitmap, request->offset);
+	struct hostio_op op = op_at(disk, written_file(disk), request->offset);
 
 	op.kind = HOSTIO_WRITE;
 	op.data = request->data;
@@ -203,7 +222,7 @@ static void write_data(struct disk_request *request)
 
 static void start_sync(struct disk_request *request, void (*then)(struct disk_request *request))
 {
-	struct hostio_op op = op_at(request->disk, request->disk->bitmap, 0);
+	struct hostio_op op = op_at(request->disk, written_file(request->disk), 0);
 
 	op.kind = HOSTIO_SYNC;
 	start_op(request, op, then);
@@ -263,7 +282,7 @@ static void start_change(struct disk *disk, struct disk_request *request)
 	} else {
 		/* The bitmap stays as it is: a discarded block may read as zeros or as the image's.
 		 */
-		struct hostio_op op = op_at(disk, disk->bitmap, request->offset);
+		struct hostio_op op = op_at(disk, written_file(disk), request->offset);
 
 		op.kind = HOSTIO_PUNCH;
 		op.data.size_bytes = request->data.size_bytes;
@@ -302,6 +321,23 @@ void disk_submit(struct disk *disk, struct disk_request *request)
 	admit_waiting(disk);
 }
 
+/* An fd of -1 stands for a layer that is empty and has no header. */
+static int load_bitmap(const struct disk *disk, int fd, uint8_t **bitmap, struct error *err)
+{
+	struct layer_layout layout = disk->layout;
+
+	if (fd >= 0 && layer_read_layout(fd, &layout, err) < 0)
+		return -1;
+	if (layout.disk_bytes != disk->layout.disk_bytes)
+		return error_set(err, EINVAL,
+				 "the disk layer was made for an image of another size");
+	*bitmap = calloc(1, layout.bitmap_bytes);
+	if (!*bitmap ||
+	    (fd >= 0 && io_pread_all(fd, *bitmap, layout.bitmap_bytes, layout.bitmap_offset) < 0))
+		return error_sys(err, "cannot load the disk layer's bitmap");
+	return 0;
+}
+
 int disk_init(struct disk *disk, const struct disk_config *config, struct hostio *io,
 	      struct error *err)
 {
@@ -313,24 +349,19 @@ int disk_init(struct disk *disk, const struct disk_config *config, struct hostio
 	if (config->layer_fd < 0)
 		return 0;
 	disk->layout = layer_layout_for(config->size_bytes);
-	if (!config->throwaway && layer_read_layout(config->layer_fd, &disk->layout, err) < 0)
-		return -1;
-	if (disk->layout.disk_bytes != config->size_bytes)
-		return error_set(err, EINVAL,
-				 "the disk layer was made for an image of another size");
-	disk->bitmap = calloc(1, disk->layout.bitmap_bytes);
 	disk->bitmap_changed = calloc(disk->layout.bitmap_bytes / BLOCK, sizeof(bool));
-	if (!disk->bitmap || !disk->bitmap_changed ||
-	    (!config->throwaway &&
-	     io_pread_all(config->layer_fd, disk->bitmap, disk->layout.bitmap_bytes,
-			  disk->layout.bitmap_offset) < 0))
+	if (!disk->bitmap_changed)
 		return error_sys(err, "cannot load the disk layer's bitmap");
-	return 0;
+	if (load_bitmap(disk, config->throwaway ? -1 : config->layer_fd, &disk->bitmap, err) < 0)
+		return -1;
+	return config->has_frozen ? load_bitmap(disk, config->frozen_fd, &disk->frozen_bitmap, err)
+				  : 0;
 }
 
 void disk_destroy(struct disk *disk)
 {
 	disk->io->destroy(disk->io);
 	free(disk->bitmap);
+	free(disk->frozen_bitmap);
 	free(disk->bitmap_changed);
 }

@@ -1,4 +1,7 @@
-/* A disk as a range of bytes: an image file, written in place or through a copy-on-write layer. */
+/*
+ * A disk as a range of bytes: an image file, written in place or through a copy-on-write layer.
+ * A snapshot's frozen layer may lie between the two.
+ */
 #pragma once
 
 #include "common/layer.h"
@@ -7,7 +10,8 @@
 /* The order of the files in the disk's I/O engine. */
 enum {
 	DISK_IMAGE_FILE,
-	DISK_LAYER_FILE
+	DISK_LAYER_FILE,
+	DISK_FROZEN_FILE
 };
 
 struct disk_config {
@@ -17,6 +21,8 @@ struct disk_config {
 	/* The layer is an empty file that ends with the VM: it has no header and is never synced.
 	 */
 	bool throwaway;
+	bool has_frozen;
+	int frozen_fd;
 };
 
 struct disk_request {
@@ -44,10 +50,11 @@ struct disk {
 	struct hostio *io;
 	struct disk_config config;
 	struct layer_layout layout;
-	uint8_t *bitmap;      /* NULL without a layer */
-	bool *bitmap_changed; /* by block of the bitmap, since it was last stored */
-	bool unsynced;	      /* something may have been written since the last flush */
-	int sync_failure;     /* the host may have dropped data, so no later flush can succeed */
+	uint8_t *bitmap;	/* NULL without a layer */
+	uint8_t *frozen_bitmap; /* NULL without a frozen layer */
+	bool *bitmap_changed;	/* by block of the bitmap, since it was last stored */
+	bool unsynced;		/* something may have been written since the last flush */
+	int sync_failure;	/* the host may have dropped data, so no later flush can succeed */
 	size_t changes_running;
 	bool exclusive;
 	struct disk_request *waiting, **waiting_end;
@@ -64,3 +71,11 @@ void disk_destroy(struct disk *disk);
 
 /* Call `disk->io->run` after a batch. At most HOSTIO_DEPTH requests may be unfinished. */
 void disk_submit(struct disk *disk, struct disk_request *request);
+/* The file that holds the disk's byte at `offset`. */
+unsigned disk_file_at(const struct disk *disk, uint64_t offset);
+
+/* disk_save.c: for a disk with a layer and no request in flight. Both block, and set errno. */
+
+int disk_flush_now(struct disk *disk);
+/* Copies what both layers hold into an empty one, so that no chain of layers ever grows. */
+int disk_freeze(const struct disk *disk, int to_fd);

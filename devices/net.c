@@ -116,8 +116,10 @@ static void on_ready(void *context, uint32_t events)
 {
 	struct net *net = context;
 
-	if (events & EPOLLIN)
+	if (events & EPOLLIN) {
+		net->virtio.has_news = true;
 		receive(net);
+	}
 	if (net->tx_blocked)
 		transmit(net);
 }

@@ -49,14 +49,20 @@ static void virtio_quiesce(struct device *device)
 	struct virtio *virtio = virtio_of(device);
 
 	virtio->quiesced = true;
+	virtio->has_news = false;
 	if (virtio->ops->quiesce)
 		virtio->ops->quiesce(virtio);
 }
 
 static void virtio_resume(struct device *device)
 {
-	virtio_of(device)->quiesced = false;
-	kick_all(virtio_of(device));
+	struct virtio *virtio = virtio_of(device);
+
+	virtio->quiesced = false;
+	kick_all(virtio);
+	/* An edge that was still on its way to the interrupt controller is in no saved state. */
+	if (virtio->interrupt_status)
+		device_interrupt(device);
 }
 
 static void reset(struct virtio *virtio)

@@ -46,6 +46,7 @@ struct virtio {
 	uint32_t status, interrupt_status;
 	uint32_t offered_select, driver_select, queue_select;
 	bool quiesced;
+	bool has_news; /* since it was quiesced, something has come from the host for the guest */
 	struct virtq queues[VIRTIO_MAX_QUEUES];
 };
 

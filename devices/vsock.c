@@ -50,6 +50,7 @@ struct vsock {
 	size_t connection_count, dial_count, reset_count;
 	struct ports resets[MAX_RESETS + VSOCK_MAX_CONNECTIONS];
 	uint32_t host_ports_used;
+	uint64_t added_count;
 	bool tx_held, owes_transport_reset;
 };
 
@@ -78,6 +79,7 @@ static struct connection *add(struct vsock *vsock, struct ports ports)
 	*conn = (struct connection){vsock, ports, .stream.fd = -1};
 	LIST_INSERT_HEAD(&vsock->buckets[bucket_of(ports)], conn, in_bucket);
 	vsock->connection_count++;
+	vsock->added_count++;
 	return conn;
 }
 
@@ -165,6 +167,7 @@ static void send_to_guest(struct vsock *vsock)
 	struct virtq *queue = &vsock->virtio.queues[RX];
 	struct virtq_chain *chain;
 
+	vsock->virtio.has_news |= !TAILQ_EMPTY(&vsock->turns);
 	while (!vsock->owes_transport_reset &&
 	       (vsock->reset_count || !TAILQ_EMPTY(&vsock->turns)) && (chain = virtq_pop(queue))) {
 		struct virtio_vsock_hdr header = {VSOCK_HOST_CID, VSOCK_GUEST_CID,
@@ -368,10 +371,47 @@ static void vsock_reset(struct virtio *virtio)
 	vsock->owes_transport_reset = false;
 }
 
-/* Host sockets cannot be saved. The count is, so that no new connection reuses an old port. */
+struct vsock_usage vsock_usage(struct virtio *virtio, uint32_t ignored_host_port)
+{
+	struct vsock *vsock = (struct vsock *)virtio;
+	struct vsock_usage usage = {.traffic = vsock->added_count};
+
+	for (size_t i = 0; i < BUCKET_COUNT; i++) {
+		for (const struct connection *conn = LIST_FIRST(&vsock->buckets[i]); conn;
+		     conn = LIST_NEXT(conn, in_bucket)) {
+			if (conn->ports.host == ignored_host_port)
+				continue;
+			usage.connection_count++;
+			usage.traffic += UINT64_C(1) + conn->stream.sent + conn->stream.forwarded;
+		}
+	}
+	return usage;
+}
+
+static void put_ports(struct buf *state, struct ports ports)
+{
+	buf_put_u32(state, ports.host);
+	buf_put_u32(state, ports.guest);
+}
+
+/*
+ * Host sockets cannot be saved. The count is, so that no new connection reuses an old port. So are
+ * the connections that the guest may still be making, because a transport reset spares those.
+ */
 static void vsock_save(struct virtio *virtio, struct buf *state)
 {
-	buf_put_u32(state, ((struct vsock *)virtio)->host_ports_used);
+	struct vsock *vsock = (struct vsock *)virtio;
+
+	buf_put_u32(state, vsock->host_ports_used);
+	for (size_t i = 0; i < vsock->reset_count; i++)
+		put_ports(state, vsock->resets[i]);
+	for (size_t i = 0; i < BUCKET_COUNT; i++) {
+		for (const struct connection *conn = LIST_FIRST(&vsock->buckets[i]); conn;
+		     conn = LIST_NEXT(conn, in_bucket)) {
+			if (conn->state == DIALING || conn->owed_op == VIRTIO_VSOCK_OP_RESPONSE)
+				put_ports(state, conn->ports);
+		}
+	}
 }
 
 static void vsock_restore(struct virtio *virtio, struct reader *state)
@@ -379,6 +419,11 @@ static void vsock_restore(struct virtio *virtio, struct reader *state)
 	struct vsock *vsock = (struct vsock *)virtio;
 
 	vsock->host_ports_used = reader_u32(state);
+	while (state->size_bytes && !state->failed) {
+		uint32_t host = reader_u32(state);
+
+		owe_reset(vsock, (struct ports){host, reader_u32(state)});
+	}
 	vsock->owes_transport_reset = true;
 }
 

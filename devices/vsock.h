@@ -14,6 +14,13 @@ typedef void vsock_dial_fn(void *context, uint32_t host_port, uint32_t guest_por
 
 struct virtio *vsock_create(const struct device_host *host, vsock_dial_fn *dial, struct error *err);
 
+struct vsock_usage {
+	size_t connection_count;
+	uint64_t traffic; /* changes when a connection opens, carries bytes or closes */
+};
+
+struct vsock_usage vsock_usage(struct virtio *virtio, uint32_t ignored_host_port);
+
 /* Both take a non-blocking stream socket, and own it from then on. */
 
 /* An fd of -1 refuses the connection. */

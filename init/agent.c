@@ -59,6 +59,10 @@ static int serve_attach(struct client *client, struct reader payload, struct err
 		return error_set(err, ENOENT,
 				 "no command is running; start one with `tinyvm exec`");
 	join(client, session);
+	if (session->orphaned.deadline_ns && session->flags & AGENT_DETACHED && !client->flags) {
+		loop_timer_stop(&init_loop, &session->orphaned);
+		session->owner = client;
+	}
 	session_resize(session, client->flags ? (struct winsize){0} : window, true);
 	return 0;
 }

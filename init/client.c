@@ -7,7 +7,7 @@
 
 static void on_client(void *context, uint32_t events);
 
-static void destroy(struct client *client)
+void client_destroy(struct client *client)
 {
 	struct session *session = client->session;
 
@@ -15,7 +15,9 @@ static void destroy(struct client *client)
 		LIST_REMOVE(client, in_session);
 		if (session->owner == client) {
 			session->owner = NULL;
-			session_abandon(session);
+			if (!client->closing || session->state != SESSION_ENDED ||
+			    buf_size(&client->out))
+				session_orphan(session, client->offset);
 		}
 	}
 	loop_close(&init_loop, &client->fd);
@@ -59,6 +61,8 @@ static void obey(struct client *client, struct frame *frame)
 		window.ws_col = reader_u16(payload);
 		session_resize(session, window, false);
 	}
+	if (payload->failed)
+		fail(client, "the agent was sent a frame that is cut short");
 }
 
 /* Only a client that ignores the window can fill the input this far. */
@@ -167,7 +171,7 @@ bool client_pump(struct client *client)
 
 	if (buf_send(&client->out, client->fd) < 0 ||
 	    (client->closing && !buf_size(&client->out))) {
-		destroy(client);
+		client_destroy(client);
 		return true;
 	}
 	loop_watch(&init_loop, client->fd,
@@ -204,7 +208,7 @@ static void on_client(void *context, uint32_t events)
 	struct session *session = client->session;
 
 	if (!alive)
-		destroy(client);
+		client_destroy(client);
 	else if (!session)
 		client_pump(client);
 	if (session)
@@ -221,5 +225,5 @@ void client_create(int fd)
 	}
 	client->fd = fd;
 	if (loop_watch(&init_loop, fd, EPOLLIN, on_client, client) < 0)
-		destroy(client);
+		client_destroy(client);
 }

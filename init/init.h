@@ -9,7 +9,7 @@
 
 extern struct loop init_loop;
 
-/* setup.c: the keeper's first frame, a list of keys and values that lasts as long as init. */
+/* setup.c: the keeper's first frame, a list of keys and values that lasts until a restore. */
 
 int setup_keep(struct reader payload, struct error *err);
 /* The index-th value of a key, or NULL. */
@@ -26,6 +26,8 @@ void make_directories(const char *path);
 int system_mount(struct error *err);
 /* The host name, the files in /etc that depend on the sandbox, limits and randomness. */
 int system_configure(struct error *err);
+/* The name, randomness and CAs of a machine that has been restored. */
+int system_reconfigure(struct error *err);
 
 /* network.c */
 
@@ -34,6 +36,7 @@ int network_configure(struct error *err);
 /* ports.c: the listeners behind host.internal, and connections to published ports. */
 
 #define HOST_INTERNAL_ADDRESS "127.0.0.2"
+/* In place of any earlier ones. */
 int host_ports_listen(struct error *err);
 /* Joins the host's connection with that ticket to a port of the guest's loopback. */
 void ports_forward(uint32_t ticket, uint16_t port);
@@ -41,6 +44,8 @@ void ports_forward(uint32_t ticket, uint16_t port);
 /* shares.c */
 
 int shares_mount(struct error *err);
+/* After a restore, each may have become read-only or writable. */
+void shares_remount(void);
 
 /* trust.c */
 
@@ -55,11 +60,25 @@ int trust_install(struct error *err);
 int host_connect(uint32_t port);
 /* Connects, and waits for the setup. */
 int link_open(struct error *err);
+/* It has been cut, as at a restore, and the loop has yet to notice. */
+bool link_is_lost(void);
+/* Says that commands are taken, or with `err` why not. The times are of now_ns(). */
+void link_report_ready(uint64_t started_ns, uint64_t mounted_ns, const struct error *err);
 /* Append frames to this, then flush. */
 struct buf *link_out(void);
 void link_flush(void);
 /* Waits until all is sent. */
 void link_drain(void);
+
+/* restore.c */
+
+/* There is a new link, with a new setup. */
+void restore_take_over(void);
+
+/* idle.c */
+
+/* Tells the keeper, unless someone is waiting for an answer. */
+void idle_report(void);
 
 /* agent.c: accepts the host's connections and starts what each asks for. */
 

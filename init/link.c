@@ -1,4 +1,5 @@
 /* The connection to the keeper: settings and orders come in, readiness and the log go out. */
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <linux/vm_sockets.h>
@@ -7,18 +8,32 @@
 #include "init/init.h"
 #include "init/session.h"
 
+/* More than can be on its way to the keeper when the machine is saved. */
+#define RESEND_BYTES (512 * KIB)
+
 static int link_fd = -1;
 static struct buf in, out;
+static struct buf recent; /* the last of what was sent */
+static uint64_t sent_bytes;
 
-int host_connect(uint32_t port)
+static int connect_from(uint32_t own_port, uint32_t port)
 {
+	struct sockaddr_vm own = {AF_VSOCK, .svm_port = own_port, .svm_cid = VMADDR_CID_ANY};
 	struct sockaddr_vm host = {AF_VSOCK, .svm_port = port, .svm_cid = VMADDR_CID_HOST};
 	/* The default of 2 s would fail a connection that the host is only slow to answer. */
 	struct timeval patience = {.tv_sec = 3600};
 	AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT_OLD, &patience, sizeof(patience));
-	return connect(fd, (struct sockaddr *)&host, sizeof(host)) < 0 ? -1 : take_fd(&fd);
+	if (bind(fd, (struct sockaddr *)&own, sizeof(own)) < 0 ||
+	    connect(fd, (struct sockaddr *)&host, sizeof(host)) < 0)
+		return -1;
+	return take_fd(&fd);
+}
+
+int host_connect(uint32_t port)
+{
+	return connect_from(VMADDR_PORT_ANY, port);
 }
 
 static void obey(struct frame *frame)
@@ -29,6 +44,8 @@ static void obey(struct frame *frame)
 		uint32_t ticket = reader_u32(&frame->payload);
 
 		ports_forward(ticket, reader_u16(&frame->payload));
+	} else if (frame->type == LINK_ASK_IDLE) {
+		idle_report();
 	} else if (frame->type == LINK_SET_TIME) {
 		uint64_t host_ns = reader_u64(&frame->payload), own_ns = clock_ns(CLOCK_REALTIME);
 		struct timespec time = {(time_t)(host_ns / NS_PER_S), (long)(host_ns % NS_PER_S)};
@@ -48,12 +65,58 @@ static void obey_all(void)
 		obey(&frame);
 }
 
+/* Puts what the old keeper had not taken in front of what was never sent. */
+static void take_back_unheard(void)
+{
+	const char *heard = setup_get("link-bytes", 0);
+	uint64_t unheard_bytes = sent_bytes - strtoull(heard ? heard : "", NULL, 10);
+	struct buf again = {0};
+
+	if (unheard_bytes <= buf_size(&recent) && !recent.failed) {
+		buf_consume(&recent, buf_size(&recent) - unheard_bytes);
+		buf_put(&again, buf_data(&recent), buf_size(&recent));
+		buf_put(&again, buf_data(&out), buf_size(&out));
+	}
+	buf_free(&out);
+	buf_free(&recent);
+	out = again;
+	sent_bytes = 0;
+}
+
+/* Only a keeper that has restored this machine takes a second link. */
+static void reopen(void)
+{
+	struct error ignored;
+
+	loop_close(&init_loop, &link_fd);
+	buf_free(&in);
+	if (link_open(&ignored) < 0) {
+		close_fd(&link_fd);
+		return;
+	}
+	take_back_unheard();
+	restore_take_over();
+}
+
+bool link_is_lost(void)
+{
+	return poll(&(struct pollfd){link_fd, POLLRDHUP, 0}, 1, 0) > 0;
+}
+
+static void read_link(void)
+{
+	ssize_t got = buf_read(&in, link_fd, 4 * KIB);
+
+	if (!got || (got < 0 && errno != EAGAIN && errno != ENOMEM))
+		reopen();
+	obey_all();
+}
+
 static void on_link(void *context, uint32_t events)
 {
 	(void)context;
-	if (events & EPOLLIN && buf_read(&in, link_fd, 4 * KIB) == 0)
-		loop_close(&init_loop, &link_fd);
-	obey_all();
+	if (events & ~(uint32_t)EPOLLOUT)
+		read_link();
 	link_flush();
 	if (events & EPOLLOUT)
 		session_log_all();
@@ -66,9 +129,34 @@ struct buf *link_out(void)
 
 void link_flush(void)
 {
-	if (buf_send(&out, link_fd) < 0)
+	ssize_t done =
+		buf_size(&out) ? send(link_fd, buf_data(&out), buf_size(&out), MSG_NOSIGNAL) : 0;
+
+	if (done > 0) {
+		buf_put(&recent, buf_data(&out), (size_t)done);
+		buf_consume(&recent, buf_size(&recent) - MIN(buf_size(&recent), RESEND_BYTES));
+		buf_consume(&out, (size_t)done);
+		sent_bytes += (uint64_t)done;
+	} else if (link_fd < 0) {
 		buf_free(&out);
+	}
 	loop_watch(&init_loop, link_fd, EPOLLIN | (buf_size(&out) ? EPOLLOUT : 0), on_link, NULL);
+}
+
+/* The guest's clock is not the host's, so the times go as ages. */
+void link_report_ready(uint64_t started_ns, uint64_t mounted_ns, const struct error *err)
+{
+	if (err) {
+		agent_put_error(&out, STATUS_FAILED, err->text);
+	} else {
+		size_t begun = frame_begin(&out, LINK_READY);
+		uint64_t now = now_ns();
+
+		buf_put_u64(&out, now - started_ns);
+		buf_put_u64(&out, now - mounted_ns);
+		frame_end(&out, begun);
+	}
+	link_flush();
 }
 
 void link_drain(void)
@@ -79,9 +167,11 @@ void link_drain(void)
 
 int link_open(struct error *err)
 {
+	static uint32_t opened;
 	struct frame frame;
 
-	link_fd = host_connect(AGENT_LINK_PORT);
+	/* Not from the last link's port, which may still be closing. */
+	link_fd = connect_from(AGENT_LAST_ROOT_PORT - opened++ % 256, AGENT_LINK_PORT);
 	if (link_fd < 0 || io_set_nonblocking(link_fd) < 0)
 		return error_sys(err,
 				 "cannot reach the host; the kernel needs virtio-vsock built in");

@@ -51,25 +51,15 @@ static int watch_children(struct error *err)
 	return 0;
 }
 
-/* The guest's clock is not the host's, so the times go as ages. */
-static void report_ready(uint64_t started_ns, uint64_t mounted_ns)
-{
-	size_t begun = frame_begin(link_out(), LINK_READY);
-	uint64_t now = now_ns();
-
-	buf_put_u64(link_out(), now - started_ns);
-	buf_put_u64(link_out(), now - mounted_ns);
-	frame_end(link_out(), begun);
-	link_flush();
-}
-
 /* The same file, run as /run/tinyvm/pause. It returns when the sandbox is resumed. */
 static int ask_for_pause(void)
 {
 	int fd = host_connect(AGENT_PAUSE_PORT);
 	char answer[3] = "";
 
-	if (fd >= 0 && read(fd, answer, 2) == 2 && !strcmp(answer, "OK"))
+	/* If the paused machine is saved and restored, the connection is reset instead. */
+	if ((fd >= 0 && read(fd, answer, 2) == 2 && !strcmp(answer, "OK")) ||
+	    access(RUN_DIR "/pause", F_OK) == 0)
 		return EXIT_SUCCESS;
 	fputs("pause: the sandbox's owner does not allow it; start it with --guest-pause\n",
 	      stderr);
@@ -89,13 +79,11 @@ int main(void)
 	}
 	if (system_mount(&err) == 0)
 		mounted_ns = now_ns();
-	if (mounted_ns && system_configure(&err) == 0 && network_configure(&err) == 0 &&
-	    host_ports_listen(&err) == 0 && watch_children(&err) == 0 && agent_listen(&err) == 0) {
-		report_ready(started_ns, mounted_ns);
-	} else {
-		agent_put_error(link_out(), STATUS_FAILED, err.text);
-		link_flush();
-	}
+	bool ready = mounted_ns && system_configure(&err) == 0 && network_configure(&err) == 0 &&
+		     host_ports_listen(&err) == 0 && watch_children(&err) == 0 &&
+		     agent_listen(&err) == 0;
+
+	link_report_ready(started_ns, mounted_ns, ready ? NULL : &err);
 	for (;;)
 		loop_run_once(&init_loop, -1);
 }

@@ -28,10 +28,13 @@ static void on_connection(void *context, uint32_t events)
 int host_ports_listen(struct error *err)
 {
 	static struct host_port listeners[AGENT_MAX_HOST_PORTS];
+	static size_t count;
 	const char *text;
 
-	for (size_t i = 0; i < ARRAY_SIZE(listeners) && (text = setup_get("host-port", i)); i++) {
-		struct host_port *listener = &listeners[i];
+	while (count)
+		loop_close(&init_loop, &listeners[--count].fd);
+	while (count < ARRAY_SIZE(listeners) && (text = setup_get("host-port", count))) {
+		struct host_port *listener = &listeners[count++];
 
 		listener->port = (uint16_t)strtoul(text, NULL, 10);
 		listener->fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -39,6 +42,7 @@ int host_ports_listen(struct error *err)
 					      .sin_port = htons(listener->port),
 					      .sin_addr.s_addr = inet_addr(HOST_INTERNAL_ADDRESS)};
 
+		setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
 		if (bind(listener->fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
 			if (errno == EADDRINUSE)
 				continue; /* it was given twice */

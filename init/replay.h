@@ -6,7 +6,7 @@
 
 #include "common/util.h"
 
-#define REPLAY_BYTES (256 * KIB)
+#define REPLAY_BYTES (512 * KIB)
 #define REPLAY_RUNS 1024
 
 /* Zero-initialise it. */

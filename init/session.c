@@ -18,6 +18,11 @@
 #define REDRAW_DELAY_NS (100 * NS_PER_MS)
 #define LOG_RETRY_NS NS_PER_S
 #define END_OF_FILE_KEY 4
+/* The rest of the replay buffer keeps what is on its way to the owner, in case it is cut off. */
+#define AHEAD_BYTES (96 * KIB)
+/* A restore cuts a client off a moment before it cuts the link. */
+#define ORPHAN_PATIENCE_NS (100 * NS_PER_MS)
+#define RETURN_PATIENCE_NS (60 * NS_PER_S)
 
 static TAILQ_HEAD(, session) sessions = TAILQ_HEAD_INITIALIZER(sessions);
 static size_t session_count;
@@ -60,7 +65,14 @@ static void release_output(struct session *session, unsigned stream)
 
 static struct iovec output_room(struct session *session)
 {
-	return replay_room(&session->replay, session->owner ? session->owner->offset : UINT64_MAX);
+	if (!session->owner && !session->orphaned.deadline_ns)
+		return replay_room(&session->replay, UINT64_MAX);
+	uint64_t end = session->replay.end;
+	uint64_t offset = MIN(session->owner ? session->owner->offset : session->owed_offset, end);
+	struct iovec room = replay_room(&session->replay, offset);
+
+	room.iov_len = MIN(room.iov_len, AHEAD_BYTES - MIN(end - offset, AHEAD_BYTES));
+	return room;
 }
 
 static bool read_output(struct session *session, unsigned stream)
@@ -130,6 +142,7 @@ static void destroy(struct session *session)
 	TAILQ_REMOVE(&sessions, session, in_all);
 	session_count--;
 	loop_timer_stop(&init_loop, &session->redraw);
+	loop_timer_stop(&init_loop, &session->orphaned);
 	free(session->failure);
 	munmap(session, sizeof(*session));
 }
@@ -140,7 +153,8 @@ static void forget_ended(void)
 	size_t kept = 0;
 
 	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
-		if (each->state == SESSION_ENDED && LIST_EMPTY(&each->clients) && !kept++)
+		if (each->state == SESSION_ENDED && LIST_EMPTY(&each->clients) &&
+		    !each->orphaned.deadline_ns && !kept++)
 			oldest = each;
 	}
 	if (kept > MAX_KEPT)
@@ -203,7 +217,8 @@ void session_pump(struct session *session)
 	watch_if(session, process->stdin_fd, EPOLLOUT, buf_size(&session->input));
 	watch_if(session, process->output_fds[0], EPOLLIN, output_room(session).iov_len);
 	watch_if(session, process->output_fds[1], EPOLLIN, output_room(session).iov_len);
-	if (session->state != SESSION_ENDED || !LIST_EMPTY(&session->clients))
+	if (session->state != SESSION_ENDED || !LIST_EMPTY(&session->clients) ||
+	    session->orphaned.deadline_ns)
 		return;
 	if (session->flags & AGENT_DETACHED)
 		forget_ended();
@@ -240,9 +255,52 @@ static void on_killer(void *context)
 	}
 }
 
-void session_abandon(struct session *session)
+static void on_orphaned(void *context)
 {
-	start_killing(session, SIGHUP);
+	struct session *session = context;
+
+	if (link_is_lost()) {
+		session_orphan(session, session->owed_offset);
+		return;
+	}
+	if (!(session->flags & AGENT_DETACHED))
+		start_killing(session, SIGHUP);
+	session_pump(session);
+}
+
+void session_orphan(struct session *session, uint64_t owed_offset)
+{
+	session->owed_offset = owed_offset;
+	loop_timer_start(&init_loop, &session->orphaned, ORPHAN_PATIENCE_NS);
+}
+
+void session_drop_clients(bool they_return)
+{
+	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
+		for (struct client *client = LIST_FIRST(&each->clients), *next; client;
+		     client = next) {
+			next = LIST_NEXT(client, in_session);
+			client_destroy(client);
+		}
+		if (!each->orphaned.deadline_ns)
+			continue;
+		each->flags |= AGENT_DETACHED;
+		loop_timer_start(&init_loop, &each->orphaned, they_return ? RETURN_PATIENCE_NS : 0);
+	}
+}
+
+bool session_all_waiting(uint32_t *client_count)
+{
+	*client_count = 0;
+	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
+		if (each->killer.deadline_ns || each->orphaned.deadline_ns ||
+		    (each->owner && !(each->flags & AGENT_TTY)))
+			return false;
+		for (const struct client *client = LIST_FIRST(&each->clients); client;
+		     client = LIST_NEXT(client, in_session))
+			++*client_count;
+	}
+	return true;
 }
 
 static void on_redraw(void *context)
@@ -337,6 +395,7 @@ struct session *session_start(const struct command *command, struct error *err)
 	session->flags = command->flags & (AGENT_TTY | AGENT_DETACHED | AGENT_MAIN);
 	session->window = command->window;
 	session->killer = (struct loop_timer){.expired = on_killer, .context = session};
+	session->orphaned = (struct loop_timer){.expired = on_orphaned, .context = session};
 	session->redraw = (struct loop_timer){.expired = on_redraw, .context = session};
 	if (command->timeout_ms)
 		loop_timer_start(&init_loop, &session->killer, command->timeout_ms * NS_PER_MS);

@@ -3,6 +3,7 @@
  *
  * The client that started it, until it detaches, is the owner: it loses no byte, so the command
  * waits for it. Everyone else, the log included, is skipped forward rather than waited for.
+ * After a hibernation, the first client to attach takes the owner's place.
  */
 #pragma once
 
@@ -30,6 +31,10 @@ struct session {
 	bool was_signalled; /* the killer's next step is SIGKILL */
 
 	struct client *owner;
+	/* It has lost its owner without a word, and keeps the output from owed_offset on for now.
+	 */
+	struct loop_timer orphaned;
+	uint64_t owed_offset;
 	LIST_HEAD(, client) clients;
 	TAILQ_ENTRY(session) in_all;
 
@@ -67,7 +72,11 @@ void session_pump(struct session *session);
 void session_signal(struct session *session, int signal);
 void session_resize(struct session *session, struct winsize window, bool force_redraw);
 /* Its owner is gone without detaching. */
-void session_abandon(struct session *session);
+void session_orphan(struct session *session, uint64_t owed_offset);
+/* A restore has cut off every client. With `they_return`, owners' output waits a while. */
+void session_drop_clients(bool they_return);
+/* False if a client waits for a command's end, or a time-out runs. */
+bool session_all_waiting(uint32_t *client_count);
 void session_reaped(pid_t pid, int wait_status);
 void session_log_all(void);
 void session_hang_up_terminals(void);
@@ -76,6 +85,7 @@ bool session_has_clients(void);
 /* client.c */
 
 void client_create(int fd);
+void client_destroy(struct client *client);
 /* Sends what is due and obeys what has arrived. True if anything moved. It may free the client. */
 bool client_pump(struct client *client);
 

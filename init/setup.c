@@ -7,6 +7,7 @@ static struct buf pairs;
 
 int setup_keep(struct reader payload, struct error *err)
 {
+	buf_free(&pairs);
 	buf_put(&pairs, payload.data, payload.size_bytes);
 	return pairs.failed ? error_sys(err, "cannot keep the settings") : 0;
 }

@@ -10,6 +10,23 @@
 #define ALL_SHARES RUN_DIR "/shares"
 #define MODE_BYTES 3 /* "ro:" or "rw:" */
 
+static int set_mode(const char *setting)
+{
+	return mount(NULL, setting + MODE_BYTES, NULL,
+		     MS_REMOUNT | MS_BIND | FS_MOUNT_FLAGS |
+			     (strncmp(setting, "ro:", MODE_BYTES) ? 0 : MS_RDONLY),
+		     NULL);
+}
+
+void shares_remount(void)
+{
+	const char *setting;
+
+	/* It fails while a file is open for writing. The host refuses the writes all the same. */
+	for (size_t i = 0; (setting = setup_get("share", i)); i++)
+		set_mode(setting);
+}
+
 static int mount_share(size_t index, const char *setting, struct error *err)
 {
 	const char *target = setting + MODE_BYTES;
@@ -18,9 +35,7 @@ static int mount_share(size_t index, const char *setting, struct error *err)
 	snprintf(source, sizeof(source), ALL_SHARES "/%zu", index);
 	make_directories(target);
 	if (mount(source, target, NULL, MS_BIND, NULL) < 0 ||
-	    (!strncmp(setting, "ro:", MODE_BYTES) &&
-	     mount(NULL, target, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | FS_MOUNT_FLAGS, NULL) <
-		     0))
+	    (!strncmp(setting, "ro:", MODE_BYTES) && set_mode(setting) < 0))
 		return error_sys(err, "the guest cannot mount a share on %s", target);
 	return 0;
 }

@@ -15,6 +15,7 @@
 #define NEW_ROOT "/root"
 #define SEED_BYTES 32
 #define MAX_HOSTS_BYTES MIB
+#define OWN_NAME_LINE "\n127.0.1.1 "
 #define SAFE (MS_NOSUID | MS_NODEV)
 
 /* From linux/mount.h, which clashes with sys/mount.h. */
@@ -144,7 +145,8 @@ static int write_etc_files(const char *hostname, struct error *err)
 	struct stat info;
 	const char *server;
 
-	buf_printf(&hosts, "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 %s\n%s host.internal\n",
+	buf_printf(&hosts,
+		   "127.0.0.1 localhost\n::1 localhost" OWN_NAME_LINE "%s\n%s host.internal\n",
 		   hostname, HOST_INTERNAL_ADDRESS);
 	if (stat("/etc/hosts", &info) == 0 && S_ISREG(info.st_mode))
 		io_read_file(AT_FDCWD, "/etc/hosts", MAX_HOSTS_BYTES, &hosts);
@@ -166,9 +168,18 @@ static int add_entropy(const char *seed, struct error *err)
 	AUTO_CLOSE int fd = open("/dev/random", O_WRONLY | O_CLOEXEC);
 
 	memcpy(pool.bytes, seed, strnlen(seed, sizeof(pool.bytes)));
-	if (ioctl(fd, RNDADDENTROPY, &pool) < 0)
+	/* A generator that is running takes no notice of new entropy for up to a minute. */
+	if (ioctl(fd, RNDADDENTROPY, &pool) < 0 ||
+	    (setup_get("restored", 0) && ioctl(fd, RNDRESEEDCRNG) < 0))
 		return error_sys(err, "the guest cannot seed its random numbers");
 	return 0;
+}
+
+static int take_identity(const char *hostname, const char *seed, struct error *err)
+{
+	if (!hostname || !seed || sethostname(hostname, strlen(hostname)) < 0)
+		return error_set(err, EINVAL, "the guest was given no usable host name or seed");
+	return add_entropy(seed, err);
 }
 
 int system_configure(struct error *err)
@@ -180,14 +191,42 @@ int system_configure(struct error *err)
 	};
 	const char *hostname = setup_get("hostname", 0), *seed = setup_get("seed", 0);
 
-	if (!hostname || !seed || sethostname(hostname, strlen(hostname)) < 0)
-		return error_set(err, EINVAL, "the guest was given no usable host name or seed");
 	for (size_t i = 0; i < ARRAY_SIZE(tunables); i++)
 		write_file(tunables[i][0], tunables[i][1], strlen(tunables[i][1]), 0, 0);
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 524288});
-	if (add_entropy(seed, err) < 0 || write_etc_files(hostname, err) < 0 ||
+	if (take_identity(hostname, seed, err) < 0 || write_etc_files(hostname, err) < 0 ||
 	    (setup_get("ca", 0) && trust_install(err) < 0))
 		return -1;
 	/* Last, so that nothing above is written into a share that covers its directory. */
 	return shares_mount(err);
+}
+
+/* In place, because these files are mounted on those in /etc. The guest may have added to them. */
+static void rewrite_name(const char *hostname)
+{
+	AUTO_BUF struct buf old = {0}, text = {0};
+
+	buf_printf(&text, "%s\n", hostname);
+	write_file(RUN_DIR "/hostname", buf_data(&text), buf_size(&text), O_TRUNC, 0);
+	buf_free(&text);
+	if (io_read_file(AT_FDCWD, RUN_DIR "/hosts", 2 * MAX_HOSTS_BYTES, &old) < 0 ||
+	    !buf_size(&old))
+		return;
+	const char *hosts = (const char *)buf_data(&old), *line = strstr(hosts, OWN_NAME_LINE);
+
+	if (!line)
+		return;
+	buf_printf(&text, "%.*s" OWN_NAME_LINE "%s%s", (int)(line - hosts), hosts, hostname,
+		   strchrnul(line + 1, '\n'));
+	write_file(RUN_DIR "/hosts", buf_data(&text), buf_size(&text), O_TRUNC, 0);
+}
+
+int system_reconfigure(struct error *err)
+{
+	const char *hostname = setup_get("hostname", 0), *seed = setup_get("seed", 0);
+
+	if (take_identity(hostname, seed, err) < 0)
+		return -1;
+	rewrite_name(hostname);
+	return setup_get("ca", 0) ? trust_install(err) : 0;
 }

@@ -16,12 +16,18 @@
 int trust_install(struct error *err)
 {
 	const char *path = access(FEDORA_BUNDLE, F_OK) == 0 ? FEDORA_BUNDLE : DEBIAN_BUNDLE, *pem;
-	AUTO_BUF struct buf ours = {0}, bundle = {0};
+	AUTO_BUF struct buf ours = {0}, known = {0}, bundle = {0};
 
 	for (size_t i = 0; (pem = setup_get("ca", i)); i++)
 		buf_printf(&ours, "%s", pem);
-	if (write_file(TRUST_OWN_FILE, buf_data(&ours), buf_size(&ours), O_CREAT, 0644) < 0 ||
-	    symlink(path, TRUST_BUNDLE_FILE) < 0)
+	/* A restored machine mostly has them already. */
+	if (io_read_file(AT_FDCWD, TRUST_OWN_FILE, MAX_BUNDLE_BYTES, &known) == 0 &&
+	    buf_size(&known) &&
+	    !strcmp((const char *)buf_data(&known), (const char *)buf_data(&ours)))
+		return 0;
+	if (write_file(TRUST_OWN_FILE, buf_data(&ours), buf_size(&ours), O_CREAT | O_TRUNC, 0644) <
+		    0 ||
+	    (symlink(path, TRUST_BUNDLE_FILE) < 0 && errno != EEXIST))
 		return error_sys(err, "the guest cannot write its CAs");
 	io_read_file(AT_FDCWD, path, MAX_BUNDLE_BYTES, &bundle);
 	const char *text = buf_size(&bundle) ? (const char *)buf_data(&bundle) : "",

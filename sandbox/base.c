@@ -29,8 +29,7 @@ static int identify(int fd, char identity[IDENTITY_BYTES])
 	return 0;
 }
 
-/* Leaves a hole wherever the source has one, or a chunk of zeros. */
-static int copy_sparse(int from_fd, int to_fd)
+int base_copy_sparse(int from_fd, int to_fd)
 {
 	off_t size = lseek(from_fd, 0, SEEK_END);
 	AUTO_FREE char *chunk = malloc(CHUNK_BYTES);
@@ -62,7 +61,7 @@ static int copy_base(int image_fd, const char *identity, int dir_fd, struct erro
 		openat(dir_fd, STORE_BASE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
 	char after[IDENTITY_BYTES];
 
-	if (fd < 0 || copy_sparse(image_fd, fd) < 0 || fsync(fd) < 0 ||
+	if (fd < 0 || base_copy_sparse(image_fd, fd) < 0 || fsync(fd) < 0 ||
 	    identify(image_fd, after) < 0)
 		return error_sys(err, "cannot keep a copy of the image");
 	if (strcmp(identity, after) != 0)
@@ -91,6 +90,21 @@ int base_link(const struct store *store, int image_fd, int dir_fd, struct error 
 	/* On a file system without hard links, each sandbox has its own copy. */
 	if (linkat(dir_fd, STORE_BASE, bases_fd, identity, 0) < 0 && errno == ENOSPC)
 		return error_sys(err, "cannot keep a copy of the image");
+	return 0;
+}
+
+int base_adopt(int fd, int dir_fd, const char *file, struct error *err)
+{
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	if (linkat(AT_FDCWD, path, dir_fd, file, AT_SYMLINK_FOLLOW) == 0)
+		return 0;
+	AUTO_CLOSE int copy_fd =
+		openat(dir_fd, file, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+
+	if (copy_fd < 0 || base_copy_sparse(fd, copy_fd) < 0 || fsync(copy_fd) < 0)
+		return error_sys(err, "cannot keep a copy of %s", file);
 	return 0;
 }
 

@@ -22,7 +22,11 @@ struct tinyvm_command {
 	uint64_t deadline_ns;
 	bool is_main, is_own; /* is_own: started here, not attached to */
 
+	bool is_read_only, is_continuing; /* is_continuing: it asked for an offset */
+	uint32_t bookmark;		  /* the session whose bookmark gave that, or 0 */
+
 	/* The reader's. */
+	uint64_t offset, missed_bytes;
 	struct buf in;
 	bool answered, has_started, finished;
 	tinyvm_event event;
@@ -195,15 +199,40 @@ tinyvm_command *tinyvm_attach(tinyvm *vm, uint32_t session, const tinyvm_config 
 {
 	AUTO_BUF struct buf frame = {0};
 	size_t begun = frame_begin(&frame, AGENT_ATTACH);
+	bool read_only = tinyvm_config_number(config, "read-only"),
+	     given = config_text(config, "offset");
+	uint64_t offset = tinyvm_config_number(config, "offset");
+	bool marked = !given && !read_only && bookmark_find(&vm->store, &session, &offset);
 
 	buf_put_u32(&frame, session);
-	buf_put_u32(&frame, tinyvm_config_number(config, "read-only") ? AGENT_READ_ONLY : 0);
+	buf_put_u32(&frame, read_only ? AGENT_READ_ONLY : 0);
 	put_window(&frame, tinyvm_config_get(config, "tty-size", 0)
 				   ? tinyvm_config_number(config, "tty-size")
 				   : 0);
-	buf_put_u64(&frame, 0);
+	buf_put_u64(&frame, offset);
 	frame_end(&frame, begun);
-	return open_session(vm, &frame, 0, err);
+	tinyvm_command *command = open_session(vm, &frame, 0, err);
+
+	if (command) {
+		command->is_read_only = read_only;
+		command->is_continuing = given || marked;
+		command->bookmark = marked ? session : 0;
+		command->offset = offset;
+	}
+	return command;
+}
+
+uint64_t tinyvm_command_offset(const tinyvm_command *command)
+{
+	return command->offset;
+}
+
+static void take_offset(tinyvm_command *command, uint64_t offset)
+{
+	if (command->is_continuing && offset > command->offset)
+		command->missed_bytes = offset - command->offset;
+	else
+		command->offset = offset;
 }
 
 static int finish(tinyvm_command *command, tinyvm_event_type type)
@@ -242,7 +271,7 @@ static int take_frame(tinyvm_command *command, struct frame *frame)
 		event->type = TINYVM_STARTED;
 		event->session = reader_u32(payload);
 		event->flags = reader_u32(payload) & AGENT_TTY ? TINYVM_ON_TERMINAL : 0;
-		reader_u64(payload);
+		take_offset(command, reader_u64(payload));
 		event->data = reader_string(payload);
 		event->size = strlen(event->data);
 		if (command->is_main && !command->has_started)
@@ -254,10 +283,12 @@ static int take_frame(tinyvm_command *command, struct frame *frame)
 		event->type = frame->type == AGENT_STDOUT ? TINYVM_STDOUT : TINYVM_STDERR;
 		event->data = (const char *)payload->data;
 		event->size = payload->size_bytes;
+		command->offset += event->size;
 		return 1;
 	case AGENT_SKIPPED:
 		event->type = TINYVM_SKIPPED;
 		event->size = reader_u64(payload);
+		command->offset += event->size;
 		return 1;
 	case AGENT_STDIN_TAKEN:
 		event->type = TINYVM_WRITABLE;
@@ -295,6 +326,8 @@ static int take_answer(tinyvm_command *command, struct error *err)
 			       : -1;
 	buf_consume(&command->in, (size_t)(newline - line) + 1);
 	command->answered = true;
+	if (command->bookmark)
+		bookmark_drop(&command->vm->store, command->bookmark);
 	return 1;
 }
 
@@ -317,8 +350,25 @@ static int take_buffered(tinyvm_command *command, struct error *err)
 		       : found;
 }
 
+static int explain_loss(const tinyvm_command *command, struct error *err)
+{
+	const struct store *store = &command->vm->store;
+
+	watch_explain_loss(command->vm, err);
+	if (command->has_started && !command->is_read_only && store_has(store, STORE_MANIFEST))
+		bookmark_keep(store, command->event.session, command->offset);
+	return -1;
+}
+
 static int read_event(tinyvm_command *command, uint64_t deadline_ns, struct error *err)
 {
+	if (command->missed_bytes) {
+		command->event.type = TINYVM_SKIPPED;
+		command->event.size = command->missed_bytes;
+		command->offset += command->missed_bytes;
+		command->missed_bytes = 0;
+		return 1;
+	}
 	for (;;) {
 		int found = take_buffered(command, err);
 
@@ -337,9 +387,8 @@ static int read_event(tinyvm_command *command, uint64_t deadline_ns, struct erro
 		ssize_t got = buf_read(&command->in, command->fd, FRAME_MAX_BYTES);
 
 		if (!got || (got < 0 && errno != EAGAIN))
-			return detaching && command->has_started
-				       ? finish(command, TINYVM_DETACHED)
-				       : watch_explain_loss(command->vm, err);
+			return detaching && command->has_started ? finish(command, TINYVM_DETACHED)
+								 : explain_loss(command, err);
 		if (got < 0 && io_wait(command->epoll_fd, POLLIN, deadline_ns) < 0)
 			return errno == ETIMEDOUT ? 0 : error_sys(err, "cannot wait for a command");
 	}

@@ -145,11 +145,12 @@ void config_restart(tinyvm_config *stored, const tinyvm_config *changes, bool re
 	/* What `run` has no option for belongs to the sandbox: its image, and what was added to it.
 	 */
 	for (size_t i = 0; replace && (option = tinyvm_option_at(i)); i++) {
-		if (option->flags & TINYVM_FOR_RUN)
+		if (option->flags & TINYVM_FOR_RUN && strcmp(option->name, "from") != 0)
 			record_remove(&stored->values, option->name);
 	}
 	config_merge(&kept, changes, 0);
 	record_remove(&kept.values, "image");
+	record_remove(&kept.values, "from");
 	config_merge(stored, &kept, 0);
 	record_clear(&kept.values);
 }

@@ -125,8 +125,16 @@ tinyvm *tinyvm_create(const tinyvm_config *config, unsigned flags, struct error 
 
 	if (!vm)
 		return NULL;
+	bool is_clone = config_text(config, "from") && !(flags & TINYVM_BARE);
+	tinyvm_config whole = {0};
+
 	vm->created = true;
-	if (launch(vm, config, config, flags & TINYVM_BARE ? "bare" : "create", flags, err) == 0)
+	bool done = (!is_clone || snapshot_settings(&vm->store, config, &whole, err) == 0) &&
+		    launch(vm, config, is_clone ? &whole : config,
+			   flags & TINYVM_BARE ? "bare" : "create", flags, err) == 0;
+
+	record_clear(&whole.values);
+	if (done)
 		return vm;
 	tinyvm_close(vm);
 	return NULL;

@@ -49,6 +49,30 @@ int request_check_answer(tinyvm *vm, const char *answer, struct error *err);
 int request(tinyvm *vm, const char *line, char answer[LINE_MAX_BYTES], struct error *err);
 /* A connection on which the agent has been sent this frame. */
 int request_agent(tinyvm *vm, const struct buf *frame, struct error *err);
+/* An order to save the machine, which may take any time, and is not repeated. */
+int request_save(tinyvm *vm, const char *line, struct error *err);
+
+/* inventory.c */
+
+/* The names of the sandboxes or the snapshots. */
+int inventory_list(struct store *store, tinyvm_record *names, struct error *err);
+/* Adds the CPUs and the memory to a description that lacks them. */
+void inventory_add_defaults(tinyvm_record *facts);
+
+/* snapshot.c */
+
+/* Deletes the debris of saves, and lists it under "removed", if that is not NULL. */
+void snapshot_collect(const struct store *home, tinyvm_record *removed);
+/* The settings that a clone will have. `whole` starts empty. */
+int snapshot_settings(const struct store *home, const tinyvm_config *given, tinyvm_config *whole,
+		      struct error *err);
+
+/* bookmark.c: how far a client had read a session when its sandbox was hibernated. */
+
+void bookmark_keep(const struct store *store, uint32_t session, uint64_t offset);
+/* Session 0 becomes the oldest that has one. False if there is none. */
+bool bookmark_find(const struct store *store, uint32_t *session, uint64_t *offset);
+void bookmark_drop(const struct store *store, uint32_t session);
 
 /* access.c */
 

@@ -27,7 +27,8 @@ static int inspect_stopped(tinyvm *vm, tinyvm_record *facts, struct error *err)
 
 	if (store_read_record(&vm->store, STORE_SETTINGS, &settings, err) < 0)
 		return -1;
-	record_add(facts, RECORD_TEXT, "state", "stopped");
+	record_add(facts, RECORD_TEXT, "state",
+		   store_has(&vm->store, STORE_MANIFEST) ? "hibernated" : "stopped");
 	record_add(facts, RECORD_LITERAL, "persistent", "true");
 	if (store_read_record(&vm->store, STORE_OUTCOME, &outcome, err) < 0)
 		record_add(facts, RECORD_TEXT, "reason", "failed");
@@ -35,6 +36,14 @@ static int inspect_stopped(tinyvm *vm, tinyvm_record *facts, struct error *err)
 	record_add_all(facts, "", record_reader(&outcome));
 	record_add_all(facts, "settings.", record_reader(&settings));
 	return 0;
+}
+
+void inventory_add_defaults(tinyvm_record *facts)
+{
+	if (!*record_text(facts, "settings.cpus"))
+		record_add(facts, RECORD_LITERAL, "settings.cpus", config_text(NULL, "cpus"));
+	if (!*record_text(facts, "settings.mem"))
+		record_add(facts, RECORD_TEXT, "settings.mem", config_text(NULL, "mem"));
 }
 
 tinyvm_record *tinyvm_inspect(tinyvm *vm, struct error *err)
@@ -45,10 +54,7 @@ tinyvm_record *tinyvm_inspect(tinyvm *vm, struct error *err)
 	if (inspect_running(vm, &facts, err) < 0 &&
 	    (err->code != ESRCH || inspect_stopped(vm, &facts, err) < 0))
 		return NULL;
-	if (!*record_text(&facts, "settings.cpus"))
-		record_add(&facts, RECORD_LITERAL, "settings.cpus", config_text(NULL, "cpus"));
-	if (!*record_text(&facts, "settings.mem"))
-		record_add(&facts, RECORD_TEXT, "settings.mem", config_text(NULL, "mem"));
+	inventory_add_defaults(&facts);
 	return record_export(&facts, err);
 }
 
@@ -96,7 +102,10 @@ static int visit_all(struct store *store, visit_fn *visit, tinyvm_record *result
 	for (int i = 0; i < count; i++) {
 		snprintf(store->name, sizeof(store->name), "%.*s", NAME_MAX_BYTES,
 			 entries[i]->d_name);
-		visit(store, store_has(store, STORE_SETTINGS) || store_is_locked(store), result);
+		visit(store,
+		      store->is_snapshot || store_has(store, STORE_SETTINGS) ||
+			      store_is_locked(store),
+		      result);
 		free(entries[i]);
 	}
 	free(entries);
@@ -109,12 +118,17 @@ static void list_one(const struct store *store, bool exists, tinyvm_record *name
 		record_add(names, RECORD_ITEM, "name", store->name);
 }
 
+int inventory_list(struct store *store, tinyvm_record *names, struct error *err)
+{
+	return visit_all(store, list_one, names, err);
+}
+
 tinyvm_record *tinyvm_list(struct error *err)
 {
 	AUTO_RECORD tinyvm_record names = {0};
 	struct store store = {0};
 
-	return visit_all(&store, list_one, &names, err) < 0 ? NULL : record_export(&names, err);
+	return inventory_list(&store, &names, err) < 0 ? NULL : record_export(&names, err);
 }
 
 static void prune_one(const struct store *store, bool exists, tinyvm_record *removed)
@@ -140,6 +154,7 @@ tinyvm_record *tinyvm_prune(struct error *err)
 
 	if (visit_all(&store, prune_one, &removed, err) < 0)
 		return NULL;
+	snapshot_collect(&store, &removed);
 	base_collect(&store, &removed);
 	image_work_collect(&store, &removed);
 	return record_export(&removed, err);

@@ -8,6 +8,8 @@
  *   ALLOW rule   PUBLISH ports
  *   STOP ms      KILL
  *   RELEASE n    n is how many connections to the agent the owner made and has finished with
+ *   SAVE dir     FORK dir    fill that directory among the snapshots, whose name starts with a dot
+ *   HIBERNATE    These three may also answer ERR with an errno value before the reason.
  */
 #pragma once
 

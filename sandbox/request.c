@@ -8,6 +8,7 @@
 #include "common/agent_proto.h"
 #include "common/io.h"
 #include "sandbox/handle.h"
+#include "sandbox/saved.h"
 
 #define RETRY_NS (5 * NS_PER_MS)
 
@@ -30,6 +31,10 @@ static int connect_keeper(const tinyvm *vm, struct error *err)
 			break;
 		nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
 	}
+	if (store_has(&vm->store, STORE_MANIFEST))
+		return error_set(err, ESRCH,
+				 "sandbox '%s' is hibernated; `tinyvm resume %s` brings it back",
+				 name, name);
 	if (store_has(&vm->store, STORE_SETTINGS))
 		return error_set(err, ESRCH,
 				 "sandbox '%s' is not running; `tinyvm start %s` starts it", name,
@@ -65,10 +70,8 @@ int request_check_answer(tinyvm *vm, const char *answer, struct error *err)
 }
 
 /* 0 if the socket closed first. */
-static int read_answer(int fd, char answer[LINE_MAX_BYTES])
+static int read_answer(int fd, char answer[LINE_MAX_BYTES], uint64_t deadline_ns)
 {
-	uint64_t deadline_ns = now_ns() + KEEPER_PATIENCE_NS;
-
 	for (size_t length = 0; length < LINE_MAX_BYTES;) {
 		if (io_wait(fd, POLLIN, deadline_ns) < 0)
 			return -1;
@@ -97,7 +100,7 @@ int request(tinyvm *vm, const char *line, char answer[LINE_MAX_BYTES], struct er
 	 */
 	for (int tries = 0; tries < 2; tries++) {
 		AUTO_CLOSE int fd = request_open(vm, line, err);
-		int found = fd < 0 ? -1 : read_answer(fd, answer);
+		int found = fd < 0 ? -1 : read_answer(fd, answer, now_ns() + KEEPER_PATIENCE_NS);
 
 		if (found < 0)
 			return fd < 0 ? -1
@@ -107,6 +110,22 @@ int request(tinyvm *vm, const char *line, char answer[LINE_MAX_BYTES], struct er
 			return request_check_answer(vm, answer, err) < 0 ? -1 : take_fd(&fd);
 	}
 	return error_set(err, ECONNRESET, "sandbox '%s' closed the connection", vm->store.name);
+}
+
+int request_save(tinyvm *vm, const char *line, struct error *err)
+{
+	char answer[LINE_MAX_BYTES], *reason;
+	AUTO_CLOSE int fd = request_open(vm, line, err);
+
+	if (fd < 0)
+		return -1;
+	if (read_answer(fd, answer, 0) <= 0)
+		return error_set(err, ECONNRESET, "sandbox '%s' ended while it was being saved",
+				 vm->store.name);
+	int code = strncmp(answer, "ERR ", 4) ? 0 : (int)strtol(answer + 4, &reason, 10);
+
+	return code > 0 ? error_set(err, code, "sandbox '%s':%s", vm->store.name, reason)
+			: request_check_answer(vm, answer, err);
 }
 
 static int order(tinyvm *vm, const char *line, struct error *err)
@@ -146,7 +165,28 @@ int tinyvm_pause(tinyvm *vm, struct error *err)
 
 int tinyvm_resume(tinyvm *vm, struct error *err)
 {
-	return order(vm, "RESUME\n", err);
+	tinyvm_config changes = {0};
+
+	if (order(vm, "RESUME\n", err) == 0)
+		return 0;
+	if (err->code != ESRCH || !store_has(&vm->store, STORE_MANIFEST))
+		return -1;
+	int result = tinyvm_config_set(&changes, "detach", "true", err) < 0
+			     ? -1
+			     : tinyvm_start(vm, &changes, 0, err);
+
+	record_clear(&changes.values);
+	/* Someone else was quicker. */
+	return result < 0 && err->code == EBUSY ? order(vm, "RESUME\n", err) : result;
+}
+
+int tinyvm_hibernate(tinyvm *vm, struct error *err)
+{
+	if (watch_begin(vm, err) < 0)
+		return -1;
+	if (request_save(vm, "HIBERNATE\n", err) < 0)
+		return err->code == ESRCH && store_has(&vm->store, STORE_MANIFEST) ? 0 : -1;
+	return tinyvm_wait(vm, TINYVM_GONE, -1, err) < 0 ? -1 : 0;
 }
 
 /* Sends an order that may end the VM. Returns 1 once it has ended, 0 if it runs on. */
@@ -174,9 +214,29 @@ int tinyvm_stop(tinyvm *vm, unsigned grace_ms, struct error *err)
 	return order_end(vm, line, err) < 0 ? -1 : 0;
 }
 
+static int discard_hibernation(tinyvm *vm, struct error *err)
+{
+	AUTO_RECORD tinyvm_record outcome = {0};
+	struct claim claim;
+
+	if (store_claim(&vm->store, false, &claim, err) < 0)
+		return -1;
+	record_add(&outcome, RECORD_TEXT, "reason", "killed");
+	record_add(&outcome, RECORD_TEXT, "message", "the sandbox was killed");
+	record_add_number(&outcome, "ended", clock_ns(CLOCK_REALTIME) / NS_PER_S);
+	int result = saved_discard(claim.dir_fd, err) < 0
+			     ? -1
+			     : store_write_record(claim.dir_fd, STORE_OUTCOME, &outcome, err);
+
+	store_release(&claim);
+	return result;
+}
+
 int tinyvm_kill(tinyvm *vm, struct error *err)
 {
-	return order_end(vm, "KILL\n", err) < 0 ? -1 : 0;
+	if (order_end(vm, "KILL\n", err) < 0)
+		return -1;
+	return store_has(&vm->store, STORE_MANIFEST) ? discard_hibernation(vm, err) : 0;
 }
 
 int tinyvm_release(tinyvm *vm, struct error *err)

@@ -42,9 +42,14 @@ int store_locate(struct store *store, struct error *err)
 	return error_set(err, ENOENT, "there is nowhere to keep state; set HOME or TINYVM_HOME");
 }
 
+static const char *area_of(const struct store *store)
+{
+	return store->is_snapshot ? STORE_SNAPSHOTS : STORE_SANDBOXES;
+}
+
 const char *store_path(const struct store *store, const char *file, char path[PATH_MAX])
 {
-	snprintf(path, PATH_MAX, "%.*s/" STORE_SANDBOXES "/%s%s%.64s", MAX_HOME_BYTES, store->home,
+	snprintf(path, PATH_MAX, "%.*s/%s/%s%s%.64s", MAX_HOME_BYTES, store->home, area_of(store),
 		 store->name, *file ? "/" : "", file);
 	return path;
 }
@@ -91,7 +96,7 @@ static int try_claim(int area_fd, const char *name, bool create, struct claim *c
 
 int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err)
 {
-	AUTO_CLOSE int area_fd = store_open_area(store, STORE_SANDBOXES, err);
+	AUTO_CLOSE int area_fd = store_open_area(store, area_of(store), err);
 	int result = 0;
 
 	*claim = (struct claim){-1, -1};
@@ -110,7 +115,8 @@ int store_claim(const struct store *store, bool create, struct claim *claim, str
 		return error_set(err, ENOENT,
 				 "there is no sandbox named '%s'; `tinyvm ls` lists them",
 				 store->name);
-	return error_sys(err, "cannot set up sandbox '%s' in %s", store->name, store->home);
+	return error_sys(err, "cannot set up '%s' in %s/%s", store->name, store->home,
+			 area_of(store));
 }
 
 void store_release(struct claim *claim)
@@ -179,7 +185,9 @@ bool store_has(const struct store *store, const char *file)
 
 int store_write_record(int dir_fd, const char *file, const tinyvm_record *record, struct error *err)
 {
-	static const char passing[] = "record.new";
+	char passing[80];
+
+	snprintf(passing, sizeof(passing), "%.64s.new", file);
 	AUTO_CLOSE int fd = openat(dir_fd, passing, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	AUTO_BUF struct buf bytes = {0};
 
@@ -213,8 +221,8 @@ int store_read_record(const struct store *store, const char *file, tinyvm_record
 		return error_set(err, ENOTSUP, "%s has format version %u; use a newer tinyvm", path,
 				 version);
 	if (!ours || size_bytes != fields.size_bytes || !record_add_all(record, "", fields))
-		return error_set(err, EINVAL, "%s is damaged; restore it, or `tinyvm rm %s`", path,
-				 store->name);
+		return error_set(err, EINVAL, "%s is damaged; restore it, or `tinyvm %srm %s`",
+				 path, store->is_snapshot ? "snapshot " : "", store->name);
 	return 0;
 }
 

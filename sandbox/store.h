@@ -12,6 +12,7 @@
 #include "sandbox/values.h"
 
 #define STORE_SANDBOXES "sandboxes"
+#define STORE_SNAPSHOTS "snapshots"
 #define STORE_BASES "bases"
 
 /* In a sandbox's directory. */
@@ -19,14 +20,22 @@
 #define STORE_SETTINGS "settings"
 #define STORE_OUTCOME "outcome"
 #define STORE_BASE "base.img"
+#define STORE_FROZEN "frozen"
 #define STORE_LAYER "layer"
 #define STORE_BROKER "broker"
 #define STORE_LOG "log"
 #define STORE_OLD_LOG "log.old"
+/* In a snapshot's too, and in a sandbox's while it is hibernated. */
+#define STORE_MANIFEST "manifest"
+#define STORE_STATE "state"
+#define STORE_MEMORY "memory"
+/* And a session's number: how much of its output a client had when the sandbox was hibernated. */
+#define STORE_OFFSET_PREFIX "offset-"
 
 struct store {
 	char home[PATH_MAX];
 	char name[NAME_MAX_BYTES + 1];
+	bool is_snapshot;
 };
 
 /* A locked sandbox directory. */
@@ -64,5 +73,9 @@ int store_socket(int dir_fd, const char *file, bool listening, int type_flags);
 /* base.c: the copies of images that named sandboxes share, counted by their hard links. */
 
 int base_link(const struct store *store, int image_fd, int dir_fd, struct error *err);
+/* Gives a file that never changes one more name, or where that cannot be done a copy. */
+int base_adopt(int fd, int dir_fd, const char *file, struct error *err);
+/* Into an empty file, with a hole wherever the source has one or a chunk of zeros. Sets errno. */
+int base_copy_sparse(int from_fd, int to_fd);
 /* Deletes those that no sandbox uses, and lists them under "removed". */
 void base_collect(const struct store *store, tinyvm_record *removed);

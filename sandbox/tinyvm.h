@@ -77,6 +77,7 @@ enum {
 	TINYVM_FOR_STOP = 1 << 5,
 	TINYVM_FOR_IMPORT = 1 << 8,
 	TINYVM_FOR_PULL = 1 << 9,
+	TINYVM_FOR_FORK = 1 << 6,
 	TINYVM_REPEATABLE = 1 << 16,
 	TINYVM_VALUE_OPTIONAL = 1 << 17, /* the option alone means the value "-" */
 	TINYVM_STORED = 1 << 18,	 /* a named sandbox keeps it */
@@ -111,15 +112,17 @@ enum {
 };
 
 /*
- * Boots a new sandbox. The value of each "secret", and the proxy settings, are read from your
- * environment here and at every tinyvm_start. Unless "detach" is set, the handle owns it: it stops
- * when the handle is closed or your process ends. (A child that you fork and do not exec shares
- * that ownership.)
+ * Boots a new sandbox, or with "from" restores one from that snapshot. The value of each "secret",
+ * and the proxy settings, are read from your environment here and at every tinyvm_start. Unless
+ * "detach" is set, the handle owns it: it stops when the handle is closed or your process ends. (A
+ * child that you fork and do not exec shares that ownership.)
  */
 tinyvm *tinyvm_create(const tinyvm_config *config, unsigned flags, tinyvm_error *err);
 /* A handle on a sandbox, running or not. It owns nothing. */
 tinyvm *tinyvm_open(const char *name, tinyvm_error *err);
-/* Boots a stopped sandbox, and owns it as tinyvm_create does. `changes` is kept, and may be NULL.
+/*
+ * Boots a stopped sandbox or brings back a hibernated one, and owns it as tinyvm_create does.
+ * `changes` is kept, and may be NULL.
  */
 int tinyvm_start(tinyvm *vm, const tinyvm_config *changes, unsigned flags, tinyvm_error *err);
 /* Does not wait. Close the handle's commands first. */
@@ -129,13 +132,15 @@ const char *tinyvm_name(const tinyvm *vm);
 
 /* Both return once it is done, and do nothing if it is so already. */
 int tinyvm_pause(tinyvm *vm, tinyvm_error *err);
+/* For a hibernated sandbox it is tinyvm_start with "detach", and counts as starting the handle. */
 int tinyvm_resume(tinyvm *vm, tinyvm_error *err);
 /*
  * Sends the guest's processes SIGTERM, and SIGKILL after grace_ms; makes its disks clean; and
  * returns when the sandbox can be started again. One that keeps no disk just ends if grace_ms is 0.
+ * A hibernated one stays so.
  */
 int tinyvm_stop(tinyvm *vm, unsigned grace_ms, tinyvm_error *err);
-/* As a power cut: what the guest has not synced is lost. */
+/* As a power cut: what the guest has not synced is lost, in a hibernated sandbox too. */
 int tinyvm_kill(tinyvm *vm, tinyvm_error *err);
 /*
  * Gives up ownership; the sandbox now stops with its last command. Returns 1 if none was left and
@@ -190,6 +195,29 @@ tinyvm_record *tinyvm_prune(tinyvm_error *err);
 /* For each check of this host, "NAME.level" (ok, warning or error) and "NAME.detail". */
 tinyvm_record *tinyvm_doctor(tinyvm_error *err);
 
+/* ---- Snapshots ---- */
+
+/* Saves memory, CPUs, devices and disk, in place of any snapshot of that name. The VM goes on. */
+int tinyvm_snapshot(tinyvm *vm, const char *name, tinyvm_error *err);
+/*
+ * Starts `count` clones as tinyvm_create would from a snapshot made now, and stores their handles.
+ * If one fails, none is left. `config`, `names` and any name in it may be NULL.
+ */
+int tinyvm_fork(tinyvm *vm, const char *const *names, size_t count, const tinyvm_config *config,
+		tinyvm **clones, tinyvm_error *err);
+/* Saves a sandbox that keeps its disk, and ends its processes. Its commands' reads fail. */
+int tinyvm_hibernate(tinyvm *vm, tinyvm_error *err);
+
+/* Each snapshot's name, under the key "name", sorted. */
+tinyvm_record *tinyvm_snapshot_list(tinyvm_error *err);
+/* "name", "path", "sandbox", "created", "settings.*"; and the space of "memory_bytes" and
+ * "disk_bytes". */
+tinyvm_record *tinyvm_snapshot_inspect(const char *name, tinyvm_error *err);
+/* Reads all of it, which a restore does not. Fails with EINVAL if it is damaged. */
+int tinyvm_snapshot_verify(const char *name, tinyvm_error *err);
+/* What was made from it is unharmed. */
+int tinyvm_snapshot_remove(const char *name, tinyvm_error *err);
+
 /* ---- Commands ---- */
 
 typedef struct tinyvm_command tinyvm_command;
@@ -236,6 +264,8 @@ typedef struct tinyvm_event {
  */
 int tinyvm_command_read(tinyvm_command *command, const tinyvm_event **event, int timeout_ms,
 			tinyvm_error *err);
+/* The reader's place in the session's output, both streams together: an "offset" for attaching. */
+uint64_t tinyvm_command_offset(const tinyvm_command *command);
 /* After a read has returned 0, readable when it is worth reading again. The command keeps it. */
 int tinyvm_command_fd(const tinyvm_command *command);
 /*

@@ -145,6 +145,16 @@ bool name_is_valid(const char *name)
 	       !name[strspn(name, LETTERS DIGITS "._-")];
 }
 
+int value_offset(struct value *value, struct error *err)
+{
+	size_t length = strspn(value->text, DIGITS);
+
+	value->number = strtoull(value->text, NULL, 10);
+	return length > 19 || value->text[length]
+		       ? error_set(err, EINVAL, "write a number of bytes, as in 4096")
+		       : 0;
+}
+
 int value_name(struct value *value, struct error *err)
 {
 	if (name_is_valid(value->text))

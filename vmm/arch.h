@@ -11,6 +11,7 @@ struct arch_layout {
 };
 
 extern const struct arch_layout arch_layout;
+extern const char arch_name[];
 
 struct boot_files {
 	struct iovec kernel, initrd;
@@ -34,3 +35,9 @@ bool arch_handle_exit(struct vcpu *vcpu);
 bool arch_vcpu_halted(const struct vcpu *vcpu);
 /* With the vCPUs parked: tells the guest that it was stopped, not stuck. */
 void arch_after_pause(struct vm *vm);
+
+/* With the vCPUs parked: appends their state, the interrupt controllers' and the clock's. Sets
+ * errno. */
+int arch_save(struct vm *vm, struct buf *state);
+/* In place of arch_boot, once memory is restored. It refuses, by name, a CPU that will not do. */
+int arch_restore(struct vm *vm, struct reader *state, struct error *err);

@@ -1,8 +1,9 @@
-/* Builds the machine that the keeper describes: KVM, then the devices, then the kernel. */
+/* Builds the machine that the keeper describes: KVM, the devices, then a kernel or saved state. */
 #include "vmm/assemble.h"
 
 #include <sys/mman.h>
 
+#include "devices/balloon.h"
 #include "devices/blk.h"
 #include "devices/fs.h"
 #include "devices/net.h"
@@ -13,17 +14,28 @@ static int add_disk(struct vm *vm, const struct monitor_disk *disk, const int *f
 		    struct error *err)
 {
 	char name[] = {'v', 'd', (char)('a' + vm->virtio_count), '\0'};
-	struct disk_config config = {disk->size_bytes, disk->read_only,
-				     disk->layer_fd < 0 ? -1 : fds[disk->layer_fd],
-				     disk->throwaway};
-	int files[] = {
-		[DISK_IMAGE_FILE] = fds[disk->image_fd], [DISK_LAYER_FILE] = config.layer_fd};
-	size_t file_count = config.layer_fd < 0 ? 1 : 2;
+	struct disk_config config = {
+		.size_bytes = disk->size_bytes,
+		.read_only = disk->read_only,
+		.layer_fd = disk->layer_fd < 0 ? -1 : fds[disk->layer_fd],
+		.throwaway = disk->throwaway,
+		.has_frozen = disk->frozen_fd >= 0,
+		.frozen_fd = disk->frozen_fd < 0 ? -1 : fds[disk->frozen_fd],
+	};
+	int files[] = {[DISK_IMAGE_FILE] = fds[disk->image_fd],
+		       [DISK_LAYER_FILE] = config.layer_fd,
+		       [DISK_FROZEN_FILE] = config.frozen_fd};
+	size_t file_count = 1U + (config.layer_fd >= 0) + config.has_frozen;
 	struct hostio *io = hostio_uring_create(&vm->loop, files, file_count, err);
 
 	if (!io)
 		io = hostio_thread_create(&vm->loop, files, file_count, err);
 	return io ? bus_add_virtio(vm, blk_create(&vm->host, name, &config, io, err), err) : -1;
+}
+
+static void release_memory(void *context, uint8_t *host, size_t size_bytes)
+{
+	memory_release(&((struct vm *)context)->memory, host, size_bytes);
 }
 
 static int add_devices(struct vm *vm, const struct monitor_config *config, const int *fds,
@@ -48,7 +60,11 @@ static int add_devices(struct vm *vm, const struct monitor_config *config, const
 	    bus_add_virtio(vm, fs_device_create(&vm->host, fds[config->fs_fd], err), err) < 0)
 		return -1;
 	vm->vsock = vsock_create(&vm->host, dial, err);
-	return bus_add_virtio(vm, vm->vsock, err);
+	if (bus_add_virtio(vm, vm->vsock, err) < 0)
+		return -1;
+	return config->has_balloon
+		       ? bus_add_virtio(vm, balloon_create(&vm->host, release_memory, err), err)
+		       : 0;
 }
 
 /*
@@ -92,7 +108,9 @@ int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,
 		return -1;
 	close_fd(&vm->kvm_fd);
 	times->created_ns = now_ns();
-	if (load_kernel(vm, config, fds, err) < 0)
+	if (config->state_fd < 0
+		    ? load_kernel(vm, config, fds, err) < 0
+		    : state_restore(vm, fds[config->state_fd], fds[config->memory_fd], err) < 0)
 		return -1;
 	times->loaded_ns = now_ns();
 	return 0;

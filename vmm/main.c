@@ -16,15 +16,25 @@
 #include "vmm/syscalls.h"
 
 /* Without a power-off device Linux only halts, and KVM does not report that. So we look. */
-#define HALT_CHECK_NS NS_PER_S
+#define CHECK_NS NS_PER_S
 #define MAX_FDS (VSOCK_MAX_CONNECTIONS + 256)
 
+/* Why the machine stands still. It runs when there is no reason left. */
+enum hold {
+	PAUSED = 1,
+	SAVED = 2, /* or just restored */
+	ASLEEP = 4,
+};
+
 static struct {
-	struct vm vm;
 	struct monitor_config config;
 	struct monitor_ended ended;
-	struct loop_timer halt_check;
-	bool paused;
+	struct loop_timer check;
+	unsigned holds;
+	struct idle idle;
+	int sleep_fd;
+	bool sleep_due;
+	struct vm vm;
 } monitor;
 
 static void tell_keeper(struct monitor_message message)
@@ -47,10 +57,10 @@ static void dial(void *context, uint32_t host_port, uint32_t guest_port)
 static void boot_marked(struct vm *vm)
 {
 	(void)vm;
-	tell_keeper((struct monitor_message){MONITOR_BOOT_MARKER, .time_ns = now_ns()});
+	tell_keeper((struct monitor_message){MONITOR_BOOT_MARKER, .value = now_ns()});
 }
 
-static void check_for_halt(void *context)
+static void check_guest(void *context)
 {
 	struct vm *vm = context;
 	uint32_t halted = 0;
@@ -61,39 +71,91 @@ static void check_for_halt(void *context)
 	if (halted == vm->vcpu_count)
 		vm_end(vm, MONITOR_END_HALT);
 	vcpus_unpark(vm);
-	loop_timer_start(&vm->loop, &monitor.halt_check, HALT_CHECK_NS);
+	loop_timer_start(&vm->loop, &monitor.check, CHECK_NS);
+	if (monitor.config.idle_ns && idle_sample(&monitor.idle, vm) >= monitor.config.idle_ns) {
+		monitor.idle.since_ns = now_ns();
+		tell_keeper((struct monitor_message){.type = MONITOR_IDLE});
+	}
 }
 
-static void set_paused(struct vm *vm, bool paused)
+static void set_hold(struct vm *vm, enum hold hold, bool wanted)
 {
-	if (paused && !monitor.paused) {
-		loop_timer_stop(&vm->loop, &monitor.halt_check);
+	unsigned holds = wanted ? monitor.holds | hold : monitor.holds & ~(unsigned)hold;
+
+	if (holds && !monitor.holds) {
+		loop_timer_stop(&vm->loop, &monitor.check);
 		vcpus_park(vm);
 		bus_quiesce(vm);
-	} else if (!paused && monitor.paused) {
+	} else if (!holds && monitor.holds) {
 		arch_after_pause(vm);
 		bus_resume(vm);
 		vcpus_unpark(vm);
-		loop_timer_start(&vm->loop, &monitor.halt_check, HALT_CHECK_NS);
+		monitor.idle = (struct idle){0};
+		loop_timer_start(&vm->loop, &monitor.check, CHECK_NS);
 	}
-	monitor.paused = paused;
+	if ((holds ^ monitor.holds) & ASLEEP && !wanted)
+		tell_keeper((struct monitor_message){.type = MONITOR_AWAKE});
+	monitor.holds = holds;
 }
 
-static void obey(struct vm *vm, const struct monitor_message *message, int fd)
+/* Moves the guest's memory to a file, unless something comes for the guest meanwhile. */
+static void put_memory_away(struct vm *vm)
+{
+	static uint8_t used[MEMORY_MAX_CHUNKS];
+	static bool warned;
+
+	monitor.sleep_due = false;
+	if (memory_update(&vm->memory, monitor.sleep_fd, vm->loop.epoll_fd, used) < 0) {
+		if (errno != ECANCELED && !warned)
+			fprintf(stderr, MONITOR_WARNING "the idle sandbox keeps its memory: %s\n",
+				strerror(errno));
+		warned |= errno != ECANCELED;
+		monitor.sleep_due = errno == ECANCELED;
+		if (monitor.sleep_due)
+			return;
+	} else if (memory_map(&vm->memory, monitor.sleep_fd, used) < 0) {
+		fprintf(stderr, "cannot map the idle guest's memory: %s\n", strerror(errno));
+		vm_end(vm, MONITOR_END_ERROR);
+	}
+	tell_keeper((struct monitor_message){.type = MONITOR_ASLEEP});
+}
+
+static void obey(struct vm *vm, const struct monitor_message *message, int fds[MONITOR_SAVE_FDS])
 {
 	switch (message->type) {
 	case MONITOR_CONNECT:
-		if (fd >= 0)
-			vsock_connect(vm->vsock, message->guest_port, fd);
+		if (fds[0] >= 0)
+			vsock_connect(vm->vsock, message->guest_port, take_fd(&fds[0]));
 		break;
 	case MONITOR_DIAL_ANSWER:
-		vsock_answer_dial(vm->vsock, message->host_port, message->guest_port, fd);
+		vsock_answer_dial(vm->vsock, message->host_port, message->guest_port,
+				  take_fd(&fds[0]));
 		break;
 	case MONITOR_PAUSE:
 	case MONITOR_RESUME:
-		set_paused(vm, message->type == MONITOR_PAUSE);
-		tell_keeper((struct monitor_message){.type = monitor.paused ? MONITOR_PAUSED
-									    : MONITOR_RESUMED});
+		set_hold(vm, PAUSED, message->type == MONITOR_PAUSE);
+		set_hold(vm, ASLEEP, false);
+		tell_keeper((struct monitor_message){
+			.type = monitor.holds & PAUSED ? MONITOR_PAUSED : MONITOR_RESUMED});
+		break;
+	case MONITOR_SAVE:
+		set_hold(vm, SAVED, true);
+		set_hold(vm, ASLEEP, false);
+		tell_keeper((struct monitor_message){
+			MONITOR_SAVED, .value = state_save(vm, fds) < 0 ? (uint64_t)errno : 0});
+		break;
+	case MONITOR_GO_ON:
+		set_hold(vm, SAVED, false);
+		break;
+	case MONITOR_WAKE:
+		set_hold(vm, ASLEEP, false);
+		break;
+	case MONITOR_SLEEP:
+		if (monitor.holds || monitor.sleep_fd < 0)
+			break;
+		set_hold(vm, ASLEEP, true);
+		monitor.sleep_due = idle_still(&monitor.idle, vm, message->value);
+		set_hold(vm, ASLEEP, monitor.sleep_due);
 		break;
 	default:
 		vm_end(vm, MONITOR_END_STOPPED);
@@ -103,16 +165,18 @@ static void obey(struct vm *vm, const struct monitor_message *message, int fd)
 static void on_keeper(void *context, uint32_t events)
 {
 	struct monitor_message message;
-	size_t fd_count = 1;
-	int fd = -1;
-	ssize_t got = io_receive_message(MONITOR_SOCKET_FD, &message, sizeof(message), &fd,
+	int fds[MONITOR_SAVE_FDS] = {-1, -1, -1};
+	size_t fd_count = ARRAY_SIZE(fds);
+	ssize_t got = io_receive_message(MONITOR_SOCKET_FD, &message, sizeof(message), fds,
 					 &fd_count, MSG_DONTWAIT);
 
 	(void)events;
 	if (got == sizeof(message))
-		obey(context, &message, fd);
+		obey(context, &message, fds);
 	else if (got >= 0 || errno != EAGAIN)
 		vm_end(context, MONITOR_END_STOPPED);
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+		close_fd(&fds[i]);
 }
 
 /* The write to the eventfd only has to end the loop's wait. */
@@ -141,9 +205,30 @@ static int start(struct vm *vm, struct error *err)
 	if (loop_watch(&vm->loop, MONITOR_SOCKET_FD, EPOLLIN, on_keeper, vm) < 0 ||
 	    loop_watch(&vm->loop, vm->ended_fd, EPOLLIN, on_ended, vm) < 0)
 		return error_sys(err, "cannot watch the keeper");
-	monitor.halt_check = (struct loop_timer){.expired = check_for_halt, .context = vm};
-	loop_timer_start(&vm->loop, &monitor.halt_check, HALT_CHECK_NS);
-	return confine(&confinement, err) < 0 ? -1 : vcpus_start(vm, err);
+	monitor.sleep_fd = monitor.config.sleep_fd < 0 ? -1 : fds[monitor.config.sleep_fd];
+	monitor.check = (struct loop_timer){.expired = check_guest, .context = vm};
+	vm->parking = vm->starts_parked = monitor.config.state_fd >= 0;
+	if (confine(&confinement, err) < 0 || vcpus_start(vm, err) < 0)
+		return -1;
+	if (vm->parking) {
+		monitor.holds = SAVED;
+		tell_keeper((struct monitor_message){.type = MONITOR_RESTORED});
+	} else {
+		loop_timer_start(&vm->loop, &monitor.check, CHECK_NS);
+	}
+	return 0;
+}
+
+static void run(struct vm *vm)
+{
+	while (!vm->end) {
+		loop_run_once(&vm->loop, monitor.sleep_due ? 0 : -1);
+		if (monitor.holds & ASLEEP && idle_has_news(vm))
+			set_hold(vm, ASLEEP, false);
+		monitor.sleep_due &= monitor.holds == ASLEEP;
+		if (monitor.sleep_due)
+			put_memory_away(vm);
+	}
 }
 
 static void finish(struct vm *vm)
@@ -152,7 +237,7 @@ static void finish(struct vm *vm)
 	AUTO_BUF struct buf counters = {0};
 	char ignored;
 
-	set_paused(vm, true);
+	set_hold(vm, PAUSED, true);
 	if (vm->end != MONITOR_END_STOPPED)
 		serial_drain(vm->serial);
 	if (monitor.config.want_counters)
@@ -180,8 +265,7 @@ int main(int argc, char **argv)
 	}
 	if (only_check)
 		return EXIT_SUCCESS;
-	while (!monitor.vm.end)
-		loop_run_once(&monitor.vm.loop, -1);
+	run(&monitor.vm);
 	finish(&monitor.vm);
 	return EXIT_SUCCESS;
 }

@@ -60,6 +60,11 @@ static void *run_vcpu(void *context)
 	struct vcpu *vcpu = context;
 	struct vm *vm = vcpu->vm;
 
+	if (vm->starts_parked) {
+		pthread_mutex_lock(&vm->lock);
+		park(vcpu);
+		pthread_mutex_unlock(&vm->lock);
+	}
 	if (!vcpu->index)
 		vm->first_instruction_ns = now_ns();
 	for (;;) {
@@ -112,6 +117,18 @@ void vcpus_park(struct vm *vm)
 	}
 	while (vm->parked_count < vm->vcpu_count)
 		pthread_cond_wait(&vm->all_parked, &vm->lock);
+}
+
+uint64_t vcpus_cpu_ns(const struct vm *vm)
+{
+	uint64_t sum_ns = 0;
+	clockid_t clock;
+
+	for (uint32_t i = 0; i < vm->vcpu_count; i++) {
+		if (!pthread_getcpuclockid(vm->vcpus[i].thread, &clock))
+			sum_ns += clock_ns(clock);
+	}
+	return sum_ns;
 }
 
 void vcpus_unpark(struct vm *vm)

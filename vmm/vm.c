@@ -1,29 +1,16 @@
 /* Creates the KVM machine and its memory. */
 #include "vmm/vm.h"
 
-#include <inttypes.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 
 #include "vmm/arch.h"
 
-#define HUGE_PAGE_BYTES (2 * MIB)
-
 static int create_memory(struct vm *vm, uint64_t size_bytes, struct error *err)
 {
-	uint8_t *mapping = mmap(NULL, size_bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
-				MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-	if (mapping == MAP_FAILED)
-		return error_set(err, errno,
-				 "the host will not reserve %" PRIu64 " MiB; try a smaller --mem",
-				 size_bytes / MIB);
-	uint8_t *host = mapping + (-(uintptr_t)mapping & (HUGE_PAGE_BYTES - 1));
-
-	/* Only speed depends on it. */
-	madvise(host, size_bytes, MADV_HUGEPAGE);
-	vm->host.memory = arch_place_memory(host, size_bytes);
+	if (memory_create(&vm->memory, size_bytes, err) < 0)
+		return -1;
+	vm->host.memory = arch_place_memory(vm->memory.host, size_bytes);
 	for (uint32_t i = 0; i < ARRAY_SIZE(vm->host.memory.regions); i++) {
 		const struct guest_region *region = &vm->host.memory.regions[i];
 		struct kvm_userspace_memory_region slot = {

@@ -11,6 +11,7 @@
 
 #include "common/monitor_proto.h"
 #include "devices/virtio.h"
+#include "vmm/memory.h"
 
 #define VM_MAX_DEVICES 16
 #define VM_DEVICE_WINDOW_BYTES 4096
@@ -37,6 +38,7 @@ struct vm {
 	struct vcpu vcpus[MONITOR_MAX_CPUS];
 	uint32_t vcpu_count, parked_count;
 	bool parking;
+	bool starts_parked; /* it was restored */
 	pthread_cond_t all_parked, unparked;
 
 	enum monitor_end end;
@@ -44,6 +46,8 @@ struct vm {
 	uint64_t first_instruction_ns;
 	/* Called once, on a vCPU's thread with the lock, if the guest writes the boot marker. */
 	void (*boot_marked)(struct vm *vm);
+
+	struct memory memory;
 };
 
 /* vm.c: KVM and memory. A machine lasts as long as the process, so nothing here is undone. */
@@ -61,6 +65,8 @@ int vcpus_start(struct vm *vm, struct error *err);
 /* Returns once no vCPU runs and none is in the middle of an instruction. */
 void vcpus_park(struct vm *vm);
 void vcpus_unpark(struct vm *vm);
+/* The host's CPU time that all of them have used. */
+uint64_t vcpus_cpu_ns(const struct vm *vm);
 
 /* bus.c: where the devices are. */
 
@@ -73,6 +79,26 @@ void bus_mmio(struct vm *vm, struct kvm_run *run);
 /* With the vCPUs parked. */
 void bus_quiesce(struct vm *vm);
 void bus_resume(struct vm *vm);
+
+/* state.c: the whole machine in files. Its vCPUs are parked or have not started. */
+
+/* Takes the descriptors of a MONITOR_SAVE, with -1 for one that is absent. Sets errno. */
+int state_save(struct vm *vm, const int fds[MONITOR_SAVE_FDS]);
+/* Into a machine that was built as the saved one was. It leaves the devices quiesced. */
+int state_restore(struct vm *vm, int state_fd, int memory_fd, struct error *err);
+
+/* idle.c: whether the guest is doing anything. Zero-initialise it. */
+
+struct idle {
+	uint64_t sampled_ns, cpu_ns, traffic, since_ns;
+};
+
+/* Takes a sample, and returns how long the guest has used neither its CPUs nor its devices. */
+uint64_t idle_sample(struct idle *idle, const struct vm *vm);
+/* No device has been used since the last sample, and at most so many connections are open. */
+bool idle_still(const struct idle *idle, const struct vm *vm, uint64_t connection_count);
+/* With the devices quiesced: one of them has something for the guest. */
+bool idle_has_news(const struct vm *vm);
 
 /* counters.c */
 

@@ -42,7 +42,7 @@ static struct loop_timer accept_retry;
 static const char *state_name(void)
 {
 	if (keeper.state == RUNNING)
-		return keeper.paused ? "paused" : "running";
+		return keeper.paused ? "paused" : keeper.asleep ? "idle" : "running";
 	return keeper.state == BOOTING ? "booting" : "stopping";
 }
 
@@ -61,7 +61,7 @@ static bool refuse_state(struct client *client)
 
 static bool serve_connect(struct client *client)
 {
-	if (keeper.state == BOOTING)
+	if (keeper.state == BOOTING || keeper.saving)
 		return false;
 	if (keeper.state != RUNNING || keeper.pause_wanted)
 		return refuse_state(client);
@@ -79,8 +79,9 @@ static bool serve_pause_or_resume(struct client *client)
 	if (keeper.state > RUNNING)
 		return refuse_state(client);
 	/* One change at a time, so that each client is told of its own. */
-	if (keeper.state == BOOTING || keeper.paused != keeper.pause_wanted)
+	if (keeper.state == BOOTING || keeper.saving || keeper.paused != keeper.pause_wanted)
 		return false;
+	idle_interrupt();
 	if (keeper.paused == pause || client->asked)
 		return answer_state(client);
 	client->asked = true;
@@ -135,7 +136,7 @@ static bool serve_release(struct client *client)
 	guest_catch_up();
 	keeper.owned = false;
 	keeper.stops_when_idle = true;
-	if (alone || !keeper.sessions)
+	if (alone || keeper.sessions <= keeper.inherited)
 		life_stop(alone && !keeper.needs_sync ? 0 : AGENT_KILL_DELAY_MS);
 	return answer_state(client);
 }
@@ -167,6 +168,22 @@ static bool serve_publish(struct client *client)
 	return true;
 }
 
+static bool serve_save(struct client *client)
+{
+	const char *verb = client->verb->name;
+
+	if (keeper.state > RUNNING)
+		return refuse_state(client);
+	if (keeper.state == BOOTING || keeper.saving)
+		return false;
+	loop_unwatch(&keeper.loop, client->fd);
+	save_begin(!strcmp(verb, "SAVE")   ? SAVED_SNAPSHOT
+		   : !strcmp(verb, "FORK") ? SAVED_FORK
+					   : SAVED_HIBERNATION,
+		   client->word, take_fd(&client->fd));
+	return true;
+}
+
 static const struct verb verbs[] = {
 	{"CONNECT", NUMBER, serve_connect},
 	{"PAUSE", NOTHING, serve_pause_or_resume},
@@ -179,6 +196,9 @@ static const struct verb verbs[] = {
 	{"RELEASE", NUMBER, serve_release},
 	{"ALLOW", WORD, serve_allow},
 	{"PUBLISH", WORD, serve_publish},
+	{"SAVE", WORD, serve_save},
+	{"FORK", WORD, serve_save},
+	{"HIBERNATE", NOTHING, serve_save},
 };
 
 static void drop(void *context)

@@ -1,6 +1,7 @@
 /* Starts tinyvm-broker, passes rules to it, and takes its decisions for the log. */
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -16,7 +17,7 @@
 #define CERTIFICATE_END "-----END CERTIFICATE-----"
 
 static struct child broker;
-static int control_fd = -1;
+static int control_fd = -1, state_fd = -1;
 static bool started;
 static struct buf guest_setup; /* placeholders and CAs */
 static size_t hint_count;
@@ -115,23 +116,47 @@ static int add_ca_file(const char *path, struct error *err)
 				 path);
 }
 
+/* A clone's programs remember their parent's placeholders, CA and stand-in addresses. */
 static int open_state(struct error *err)
 {
-	int fd = keeper.persistent ? openat(keeper.claim.dir_fd, STORE_BROKER,
-					    O_RDWR | O_CREAT | O_CLOEXEC, 0600)
-				   : memfd_create("broker", MFD_CLOEXEC);
+	char path[PATH_MAX];
+	AUTO_CLOSE int parents_fd =
+		keeper.cloned
+			? open(store_path(&keeper.origin, STORE_BROKER, path), O_RDONLY | O_CLOEXEC)
+			: -1;
 
-	return fd < 0 ? error_sys(err, "cannot keep the broker's state") : fd;
+	state_fd = keeper.persistent ? openat(keeper.claim.dir_fd, STORE_BROKER,
+					      O_RDWR | O_CREAT | O_CLOEXEC, 0600)
+				     : memfd_create("broker", MFD_CLOEXEC);
+	if (state_fd < 0 || (parents_fd >= 0 &&
+			     (base_copy_sparse(parents_fd, state_fd) < 0 || fsync(state_fd) < 0)))
+		return error_sys(err, "cannot keep the broker's state");
+	return 0;
+}
+
+int egress_save(int dir_fd)
+{
+	char path[48];
+
+	if (state_fd < 0)
+		return 0;
+	/* Opened anew, so that the broker's position in it stays as it is. */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", state_fd);
+	AUTO_CLOSE int from_fd = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_CLOSE int to_fd =
+		openat(dir_fd, STORE_BROKER, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+	return from_fd < 0 || to_fd < 0 ? -1 : base_copy_sparse(from_fd, to_fd);
 }
 
 static int start_broker(int net_fd, struct error *err)
 {
 	const char *bundle = record_text(&keeper.request, "ca-bundle"), *rule;
-	AUTO_CLOSE int state_fd = open_state(err), values_fd = KEEPER_VALUES_FD;
+	AUTO_CLOSE int values_fd = KEEPER_VALUES_FD;
 	AUTO_BUF struct buf words = {0};
 	int ends[2];
 
-	if (state_fd < 0)
+	if (open_state(err) < 0)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
 	    loop_watch(&keeper.loop, ends[0], EPOLLIN, on_message, NULL) < 0)
@@ -174,7 +199,7 @@ int egress_attach(int *net_fd, struct error *err)
 }
 
 /* It has had all of the guest's boot in which to start. */
-static int await_start(struct error *err)
+int egress_await_start(struct error *err)
 {
 	if (!started && egress_net_option() && await_answer(err) < 0)
 		return -1;
@@ -184,7 +209,7 @@ static int await_start(struct error *err)
 
 int egress_describe(struct buf *setup, struct error *err)
 {
-	if (await_start(err) < 0)
+	if (egress_await_start(err) < 0)
 		return -1;
 	buf_put(setup, buf_data(&guest_setup), buf_size(&guest_setup));
 	return 0;

@@ -17,7 +17,9 @@ static struct {
 	int fd;
 	bool was_opened;
 	struct buf in, out;
-	uint32_t main_session;
+	uint64_t taken_bytes; /* in whole frames */
+	uint32_t main_session, last_session;
+	uint32_t last_inherited; /* a clone's sessions up to this one are its parent's */
 	bool main_ended;
 } link_state = {.fd = -1};
 static int clock_change_fd = -1, pause_fd = -1;
@@ -72,8 +74,17 @@ void guest_resumed(void)
 	close_fd(&pause_fd);
 }
 
+void guest_ask_idle(void)
+{
+	if (link_state.fd < 0 || buf_size(&link_state.out))
+		return;
+	frame_put(&link_state.out, LINK_ASK_IDLE, NULL, 0);
+	flush_link();
+}
+
 void guest_shut_down(uint64_t grace_ms)
 {
+	idle_interrupt();
 	frame_put_u32(&link_state.out, LINK_SHUT_DOWN, (uint32_t)MIN(grace_ms, UINT32_MAX));
 	flush_link();
 }
@@ -82,6 +93,7 @@ void guest_forward(uint32_t ticket, uint16_t port)
 {
 	size_t begun = frame_begin(&link_state.out, LINK_FORWARD);
 
+	idle_interrupt();
 	buf_put_u32(&link_state.out, ticket);
 	buf_put_u16(&link_state.out, port);
 	frame_end(&link_state.out, begun);
@@ -94,36 +106,76 @@ static void on_ready(struct reader *payload)
 
 	if (keeper.state != BOOTING)
 		return;
+	if (keeper.cloned) {
+		keeper.inherited = keeper.sessions;
+		link_state.last_inherited = link_state.last_session;
+	}
 	record_add_number(&keeper.facts, "time.init", now - MIN(init_age, now));
 	record_add_number(&keeper.facts, "time.root_mounted", now - MIN(mount_age, now));
 	record_add_number(&keeper.facts, "time.agent_ready", now);
 	life_ready();
 }
 
-static void on_session_frame(uint16_t type, struct reader payload)
+static void end_main(uint64_t status)
 {
 	AUTO_RECORD tinyvm_record ended = {0};
 
+	link_state.main_ended = true;
+	record_add_number(&ended, "main_status", status & 0xff);
+	record_add_all(&keeper.facts, "", record_reader(&ended));
+	events_send(KEEPER_MILESTONE + TINYVM_MAIN_ENDED, &ended);
+}
+
+static void on_session_frame(uint16_t type, struct reader payload)
+{
 	events_log(type, payload);
+	idle_interrupt();
 	uint32_t session = reader_u32(&payload), status_or_flags = reader_u32(&payload);
 
 	if (type == LINK_SESSION_STARTED) {
 		keeper.sessions++;
-		if (status_or_flags & AGENT_MAIN && !link_state.main_session)
+		link_state.last_session = session;
+		/* A clone's own main command takes the place of its parent's. */
+		if (status_or_flags & AGENT_MAIN &&
+		    link_state.main_session <= link_state.last_inherited)
 			link_state.main_session = session;
 	}
 	if (type != LINK_SESSION_ENDED)
 		return;
-	if (session && session == link_state.main_session && !link_state.main_ended) {
-		link_state.main_ended = true;
-		record_add_number(&ended, "main_status", status_or_flags & 0xff);
-		record_add_all(&keeper.facts, "", record_reader(&ended));
-		events_send(KEEPER_MILESTONE + TINYVM_MAIN_ENDED, &ended);
-	}
+	if (session && session == link_state.main_session && !link_state.main_ended)
+		end_main(status_or_flags);
 	keeper.sessions -= keeper.sessions > 0;
+	keeper.inherited -= keeper.inherited && session <= link_state.last_inherited;
 	/* In order, so that the last client gets all of its output. */
-	if (!keeper.sessions && keeper.stops_when_idle)
+	if (keeper.sessions <= keeper.inherited && keeper.stops_when_idle)
 		life_stop(RELEASED_GRACE_MS);
+}
+
+void guest_save(tinyvm_record *manifest)
+{
+	record_add_number(manifest, "link_bytes", link_state.taken_bytes);
+	record_add_number(manifest, "sessions", keeper.sessions);
+	record_add_number(manifest, "last_session", link_state.last_session);
+	record_add_number(manifest, "main_session", link_state.main_session);
+	if (link_state.main_ended)
+		record_add_number(manifest, "main_status",
+				  record_number(&keeper.facts, "main_status"));
+}
+
+void guest_restore(const tinyvm_record *manifest)
+{
+	keeper.sessions = record_number(manifest, "sessions");
+	link_state.last_session = (uint32_t)record_number(manifest, "last_session");
+	link_state.main_session = (uint32_t)record_number(manifest, "main_session");
+	if (!keeper.cloned)
+		keeper.agent_connects += keeper.sessions;
+	if (!keeper.cloned && tinyvm_record_get(manifest, "main_status", 0))
+		end_main(record_number(manifest, "main_status"));
+}
+
+void guest_hang_up(void)
+{
+	loop_close(&keeper.loop, &link_state.fd);
 }
 
 static void on_frame(struct frame *frame)
@@ -134,6 +186,8 @@ static void on_frame(struct frame *frame)
 		on_ready(&frame->payload);
 	} else if (frame->type >= LINK_SESSION_STARTED && frame->type <= LINK_SESSION_ENDED) {
 		on_session_frame(frame->type, frame->payload);
+	} else if (frame->type == LINK_IDLE) {
+		idle_confirmed(reader_u32(&frame->payload));
 	} else if (frame->type == LINK_DOWN) {
 		life_end("stopped", NULL);
 	} else if (frame->type == AGENT_ERROR) {
@@ -153,8 +207,10 @@ static bool read_link(void)
 	/* It closes when init dies, and the monitor then says how the guest ended. */
 	if (!got || (got < 0 && errno != EAGAIN))
 		loop_close(&keeper.loop, &link_state.fd);
-	while ((found = frame_next(&link_state.in, FRAME_MAX_BYTES, &frame, &err)) > 0)
+	while ((found = frame_next(&link_state.in, FRAME_MAX_BYTES, &frame, &err)) > 0) {
+		link_state.taken_bytes += FRAME_HEADER_BYTES + frame.payload.size_bytes;
 		on_frame(&frame);
+	}
 	if (found < 0) {
 		error_prefix(&err, "the guest's agent broke the protocol");
 		life_end("failed", &err);
@@ -187,6 +243,16 @@ static void describe_image(struct buf *out, const char *key)
 		if (!strcmp(entry.key, key))
 			setup_put(out, key, entry.value);
 	}
+}
+
+static void describe_restore(struct buf *setup)
+{
+	char time[24];
+
+	snprintf(time, sizeof(time), "%" PRIu64, clock_ns(CLOCK_REALTIME));
+	setup_put(setup, "restored", keeper.cloned ? "clone" : "resumed");
+	setup_put(setup, "time", time);
+	setup_put(setup, "link-bytes", record_text(&keeper.manifest, "link_bytes"));
 }
 
 static int queue_setup(struct buf *out)
@@ -224,6 +290,8 @@ static int queue_setup(struct buf *out)
 	describe_image(out, "workdir");
 	if (tinyvm_config_number(&keeper.config, "guest-pause"))
 		setup_put(out, "guest-pause", "true");
+	if (keeper.restored)
+		describe_restore(out);
 	frame_end(out, begun);
 	return 0;
 }
@@ -239,7 +307,7 @@ static int open_pair(int *own_fd)
 	return ends[1];
 }
 
-/* Once only: init is the first to ask, before any other program of the guest runs. */
+/* Once only. */
 static int open_link(void)
 {
 	bool first = !link_state.was_opened;
@@ -287,12 +355,12 @@ static int open_host_port(uint32_t port)
 	return -1;
 }
 
-static int open_port(uint32_t port)
+static int open_port(uint32_t port, uint32_t guest_port)
 {
 	char name[32];
 
 	if (!keeper.bare && port == AGENT_LINK_PORT)
-		return open_link();
+		return guest_port <= AGENT_LAST_ROOT_PORT ? open_link() : -1;
 	if (!keeper.bare && port == AGENT_PAUSE_PORT)
 		return open_pause();
 	if (!keeper.bare && port >= AGENT_HOST_PORT_BASE &&
@@ -307,7 +375,7 @@ static int open_port(uint32_t port)
 
 void guest_dial(uint32_t host_port, uint32_t guest_port)
 {
-	AUTO_CLOSE int fd = open_port(host_port);
+	AUTO_CLOSE int fd = open_port(host_port, guest_port);
 
 	monitor_send((struct monitor_message){MONITOR_DIAL_ANSWER, host_port, guest_port, 0}, fd);
 }

@@ -9,7 +9,7 @@
 #include "sandbox/config.h"
 #include "sandbox/journal.h"
 #include "sandbox/keeper_proto.h"
-#include "sandbox/store.h"
+#include "sandbox/saved.h"
 
 /* A confined process. Of its stderr lines, the last that is not a warning explains its death. */
 struct child {
@@ -23,7 +23,7 @@ struct child {
 /* The descriptors that go to the monitor with its config. */
 struct launch {
 	struct monitor_config config;
-	int fds[MONITOR_MAX_DISKS + 8];
+	int fds[MONITOR_MAX_DISKS + 12];
 	size_t fd_count;
 };
 
@@ -42,6 +42,11 @@ struct keeper {
 	bool persistent; /* its disk and settings outlive it */
 	bool needs_sync; /* the guest writes to something that outlives it */
 
+	/* It goes on from a saved machine: its own, or with `cloned` a snapshot. */
+	bool restored, cloned;
+	struct store origin;
+	tinyvm_record manifest;
+
 	enum {
 		BOOTING,
 		RUNNING,
@@ -50,10 +55,12 @@ struct keeper {
 	} state;
 	bool was_ready;
 	bool paused, pause_wanted;
+	bool saving, asleep;
 	bool owned;	       /* it stops when the owner's socket closes */
 	bool stops_when_idle;  /* it stops with its last session */
 	size_t agent_connects; /* ever; each can have started at most one session */
 	size_t sessions;       /* that the guest says are running */
+	size_t inherited;      /* those of them that a clone has from its parent */
 	uint64_t started_ns;   /* since the epoch */
 
 	struct child monitor;
@@ -83,8 +90,41 @@ void life_finish(void);
 int storage_claim(struct error *err);
 int storage_add_disks(struct launch *launch, struct error *err);
 int storage_store_settings(struct error *err);
+/* A file with no name, beside the sandbox's others. */
+int storage_open_scratch(struct error *err);
+/* The root disk's image, which stays the keeper's, and its size. */
+int storage_image(uint64_t *size_bytes);
+/* What tells whether the extra disks have changed since. Fails if the guest can write one. */
+int storage_describe_disks(tinyvm_record *manifest, struct error *err);
 /* Once nothing writes the disks: keeps or deletes the directory, and gives up every lock. */
 void storage_release(const tinyvm_record *outcome);
+
+/* save.c: snapshots and hibernation. */
+
+/* Takes the client's socket, and answers it in the end. `directory` is among the snapshots. */
+void save_begin(enum saved_kind kind, const char *directory, int client_fd);
+/* The monitor has done its part, or failed with an errno value. */
+void save_written(int failure);
+/* After the loop. */
+void save_abandon(void);
+
+/* restore.c */
+
+/* Finds the saved machine that it starts from, if there is one, and takes its settings. */
+int restore_prepare(struct error *err);
+/* The last use of the saved machine's files by name. */
+int restore_attach(struct launch *launch, struct error *err);
+/* The monitor has accepted it. */
+void restore_go_on(void);
+
+/* idle.c: --idle-pause. */
+
+int idle_attach(struct launch *launch, struct error *err);
+/* The monitor finds the guest idle; and then its agent does, with so many clients attached. */
+void idle_suspected(void);
+void idle_confirmed(uint32_t client_count);
+/* Something has passed on the link, which the monitor does not count. */
+void idle_interrupt(void);
 
 /* monitor.c: the keeper's side of the monitor. */
 
@@ -99,6 +139,7 @@ void monitor_send(struct monitor_message message, int fd);
 
 int network_attach(struct launch *launch, struct error *err);
 void network_describe(struct buf *setup);
+bool network_is_tap(void);
 
 /* shares.c */
 
@@ -111,9 +152,12 @@ void shares_describe(struct buf *setup);
 const char *egress_net_option(void);
 /* Starts it, if need be, and sets *net_fd to tinyvm-net's socket to it. */
 int egress_attach(int *net_fd, struct error *err);
+int egress_await_start(struct error *err);
 /* The guest's placeholders and CAs. */
 int egress_describe(struct buf *setup, struct error *err);
 int egress_allow(const char *rule, struct error *err);
+/* Copies the broker's state, if there is any, into a snapshot. Sets errno. */
+int egress_save(int dir_fd);
 /* Takes its last decisions. */
 void egress_finish(void);
 
@@ -141,6 +185,12 @@ void guest_dial(uint32_t host_port, uint32_t guest_port);
 void guest_catch_up(void);
 void guest_shut_down(uint64_t grace_ms);
 void guest_resumed(void);
+void guest_ask_idle(void);
+/* What the link has told so far, for the keeper that takes it up again. */
+void guest_save(tinyvm_record *manifest);
+void guest_restore(const tinyvm_record *manifest);
+/* Takes nothing more from the link. */
+void guest_hang_up(void);
 void guest_forward(uint32_t ticket, uint16_t port);
 void setup_put(struct buf *setup, const char *key, const char *value);
 

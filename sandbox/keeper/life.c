@@ -86,7 +86,7 @@ void life_ready(void)
 		events_warn(err.text);
 	events_send(KEEPER_MILESTONE + TINYVM_READY, NULL);
 	if (keeper.persistent)
-		events_remark("the sandbox started");
+		events_remark("the sandbox %s", keeper.restored ? "was restored" : "started");
 }
 
 void life_set_paused(bool paused)
@@ -164,6 +164,7 @@ void life_finish(void)
 	AUTO_RECORD tinyvm_record outcome = {0};
 
 	guest_catch_up();
+	save_abandon();
 	control_close();
 	ports_close();
 	egress_finish();

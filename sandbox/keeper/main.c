@@ -110,8 +110,8 @@ int main(void)
 		error_sys(&err, "cannot start tinyvm-keeper");
 	/* The monitor starts first, so that with a second CPU it loads while we open its files. */
 	if (pid < 0 || set_up_process(&err) < 0 || join_cgroup(&err) < 0 ||
-	    monitor_spawn(&err) < 0 || storage_claim(&err) < 0 || monitor_launch(&err) < 0 ||
-	    control_listen(&err) < 0) {
+	    monitor_spawn(&err) < 0 || storage_claim(&err) < 0 || restore_prepare(&err) < 0 ||
+	    monitor_launch(&err) < 0 || control_listen(&err) < 0) {
 		life_end("failed", &err);
 		child_kill(&keeper.monitor);
 		keeper.state = ENDED;

@@ -104,8 +104,16 @@ static void on_message(void *context, uint32_t events)
 		if (was_paused && !keeper.paused)
 			guest_resumed();
 		control_state_changed();
+	} else if (message->type == MONITOR_RESTORED) {
+		restore_go_on();
+	} else if (message->type == MONITOR_SAVED) {
+		save_written((int)message->value);
+	} else if (message->type == MONITOR_IDLE) {
+		idle_suspected();
+	} else if (message->type == MONITOR_ASLEEP || message->type == MONITOR_AWAKE) {
+		keeper.asleep = message->type == MONITOR_ASLEEP;
 	} else if (message->type == MONITOR_BOOT_MARKER) {
-		on_boot_marker(message->time_ns);
+		on_boot_marker(message->value);
 	} else if (message->type == MONITOR_ENDED && got == sizeof(received) &&
 		   keeper.state != ENDED) {
 		on_ended(&received);
@@ -173,6 +181,12 @@ int monitor_launch(struct error *err)
 			.cpu_count = (uint32_t)tinyvm_config_number(&keeper.config, "cpus"),
 			.memory_bytes = tinyvm_config_number(&keeper.config, "mem"),
 			.want_counters = config_text(&keeper.config, "timeline"),
+			.has_balloon = !keeper.bare,
+			.kernel_fd = -1,
+			.initrd_fd = -1,
+			.state_fd = -1,
+			.memory_fd = -1,
+			.sleep_fd = -1,
 		}};
 	int result = -1;
 
@@ -180,9 +194,10 @@ int monitor_launch(struct error *err)
 		return error_set(err, EINVAL,
 				 "the stored settings are damaged; start it with --cpus and --mem");
 	/* The user's own mistakes are named first, and files are written last. */
-	if (add_kernel(&launch, err) == 0 && ports_attach(err) == 0 &&
+	if ((keeper.restored || add_kernel(&launch, err) == 0) && ports_attach(err) == 0 &&
 	    shares_attach(&launch, err) == 0 && network_attach(&launch, err) == 0 &&
-	    storage_add_disks(&launch, err) == 0 &&
+	    storage_add_disks(&launch, err) == 0 && restore_attach(&launch, err) == 0 &&
+	    idle_attach(&launch, err) == 0 &&
 	    (launch.config.kvm_fd = launch_add_fd(&launch, kvm_open(err))) >= 0 &&
 	    console_attach(&launch, err) == 0) {
 		result = io_send_message(keeper.monitor_fd, &launch.config, sizeof(launch.config),

@@ -29,7 +29,7 @@ static const char *mode(void)
 		       : config_text(&keeper.config, "net");
 }
 
-static bool is_tap(void)
+bool network_is_tap(void)
 {
 	return !strncmp(mode(), TAP_PREFIX, strlen(TAP_PREFIX));
 }
@@ -104,7 +104,8 @@ int network_attach(struct launch *launch, struct error *err)
 	static const char *const tap_only[] = {"ip", "gateway", "dns"};
 	struct monitor_config *config = &launch->config;
 
-	for (size_t i = 0; !is_tap() && !keeper.restarted && i < ARRAY_SIZE(tap_only); i++) {
+	for (size_t i = 0; !network_is_tap() && !keeper.restarted && i < ARRAY_SIZE(tap_only);
+	     i++) {
 		if (config_text(&keeper.config, tap_only[i]))
 			return error_set(err, EINVAL, "--%s goes with --net tap:NAME", tap_only[i]);
 	}
@@ -119,9 +120,9 @@ int network_attach(struct launch *launch, struct error *err)
 	if (!strcmp(mode(), "none"))
 		return 0;
 	choose_mac(config->mac);
-	config->net_fd =
-		launch_add_fd(launch, is_tap() ? open_tap(mode() + strlen(TAP_PREFIX), config, err)
-					       : open_helper_socket(config, err));
+	config->net_fd = launch_add_fd(
+		launch, network_is_tap() ? open_tap(mode() + strlen(TAP_PREFIX), config, err)
+					 : open_helper_socket(config, err));
 	return config->net_fd < 0 ? -1 : 0;
 }
 
@@ -130,7 +131,7 @@ void network_describe(struct buf *setup)
 	const char *ip = config_text(&keeper.config, "ip"), *server;
 	AUTO_FREE char *address = ip ? strndup(ip, strcspn(ip, "/")) : NULL;
 
-	if (is_tap()) {
+	if (network_is_tap()) {
 		setup_put(setup, "net", "tap");
 		setup_put(setup, "address", address);
 		setup_put(setup, "prefix", address ? ip + strlen(address) + 1 : NULL);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 
 #include "common/layer.h"
 #include "sandbox/image.h"
@@ -12,6 +13,8 @@
 /* Shared with the monitor, whose I/O ring can keep a file open, and so locked, past its exit. */
 static int locked_fds[MONITOR_MAX_DISKS + 1];
 static size_t locked_count;
+static uint64_t image_bytes;
+static size_t first_extra; /* among the locked */
 
 static int load_settings(struct error *err)
 {
@@ -93,15 +96,33 @@ static int open_image(const char *image, uint64_t *size_bytes, struct error *err
 	return take_fd(&fd);
 }
 
-static int open_throwaway_layer(struct error *err)
+int storage_open_scratch(struct error *err)
 {
 	int dir_fd = keeper.claim.dir_fd,
 	    fd = openat(dir_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
 	if (fd < 0 &&
-	    (fd = openat(dir_fd, STORE_LAYER, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600)) >= 0)
-		unlinkat(dir_fd, STORE_LAYER, 0);
-	return fd < 0 ? error_sys(err, "cannot create a disk layer in %s", keeper.store.home) : fd;
+	    (fd = openat(dir_fd, "scratch", O_CREAT | O_TRUNC | O_RDWR | O_CLOEXEC, 0600)) >= 0)
+		unlinkat(dir_fd, "scratch", 0);
+	return fd < 0 ? error_sys(err, "cannot create a file in %s", keeper.store.home) : fd;
+}
+
+static int open_frozen(const struct store *holder, struct error *err)
+{
+	char path[PATH_MAX];
+
+	return image_open_file("the frozen layer", store_path(holder, STORE_FROZEN, path), false,
+			       err);
+}
+
+/* Hard links count the users of a snapshot's files. */
+static int adopt_snapshot_disk(int image_fd, struct error *err)
+{
+	AUTO_CLOSE int frozen_fd = open_frozen(&keeper.origin, err);
+
+	if (frozen_fd < 0 || base_adopt(image_fd, keeper.claim.dir_fd, STORE_BASE, err) < 0)
+		return -1;
+	return base_adopt(frozen_fd, keeper.claim.dir_fd, STORE_FROZEN, err);
 }
 
 static int create_stored_disk(const char *image, struct error *err)
@@ -110,7 +131,8 @@ static int create_stored_disk(const char *image, struct error *err)
 	uint64_t size_bytes = 0;
 	AUTO_CLOSE int image_fd = open_image(image, &size_bytes, err);
 
-	if (image_fd < 0 || base_link(&keeper.store, image_fd, dir_fd, err) < 0)
+	if (image_fd < 0 || (keeper.cloned ? adopt_snapshot_disk(image_fd, err)
+					   : base_link(&keeper.store, image_fd, dir_fd, err)) < 0)
 		return -1;
 	AUTO_CLOSE int layer_fd =
 		openat(dir_fd, STORE_LAYER, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
@@ -143,6 +165,8 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 	struct monitor_disk *disk = &launch->config.disks[launch->config.disk_count++];
 	char path[PATH_MAX];
 
+	if (keeper.cloned)
+		image = store_path(&keeper.origin, STORE_BASE, path);
 	if (keeper.persistent && !keeper.restarted && create_stored_disk(image, err) < 0)
 		return -1;
 	disk->throwaway = !keeper.persistent;
@@ -153,8 +177,15 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 	if (disk->image_fd < 0)
 		return -1;
 	disk->layer_fd = keeper.persistent ? add_locked(launch, open_stored_layer(err))
-					   : launch_add_fd(launch, open_throwaway_layer(err));
-	return disk->layer_fd < 0 ? -1 : 0;
+					   : launch_add_fd(launch, storage_open_scratch(err));
+	disk->frozen_fd = -1;
+	image_bytes = disk->size_bytes;
+	first_extra = locked_count;
+	if (disk->layer_fd < 0 || keeper.bare || !config_text(&keeper.config, "from"))
+		return MIN(disk->layer_fd, 0);
+	disk->frozen_fd = launch_add_fd(
+		launch, open_frozen(keeper.persistent ? &keeper.store : &keeper.origin, err));
+	return MIN(disk->frozen_fd, 0);
 }
 
 static int add_extra(struct launch *launch, const char *text, struct error *err)
@@ -169,7 +200,7 @@ static int add_extra(struct launch *launch, const char *text, struct error *err)
 		return error_set(err, EINVAL, "there are too many disks");
 	struct monitor_disk *disk = &launch->config.disks[launch->config.disk_count++];
 
-	*disk = (struct monitor_disk){.layer_fd = -1, .read_only = read_only};
+	*disk = (struct monitor_disk){.layer_fd = -1, .frozen_fd = -1, .read_only = read_only};
 	disk->image_fd = add_locked(
 		launch, image_open_disk("disk", path, !read_only, &disk->size_bytes, err));
 	keeper.needs_sync |= !read_only;
@@ -189,6 +220,35 @@ int storage_add_disks(struct launch *launch, struct error *err)
 	for (size_t i = 0; (extra = tinyvm_config_get(&keeper.config, "disk", i)); i++) {
 		if (add_extra(launch, extra, err) < 0)
 			return -1;
+	}
+	return 0;
+}
+
+int storage_image(uint64_t *size_bytes)
+{
+	*size_bytes = image_bytes;
+	return locked_fds[0];
+}
+
+int storage_describe_disks(tinyvm_record *manifest, struct error *err)
+{
+	const char *text;
+	struct stat info;
+	char stamp[64];
+
+	for (size_t i = 0; (text = tinyvm_config_get(&keeper.config, "disk", i)); i++) {
+		int fd = locked_fds[first_extra + i];
+
+		if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+			return error_set(
+				err, EINVAL,
+				"--disk %.200s is writable, and would not match the saved memory for long; run it with :ro or without that disk",
+				text);
+		if (fstat(fd, &info) < 0)
+			return error_sys(err, "cannot examine --disk %.200s", text);
+		snprintf(stamp, sizeof(stamp), "%jd %jd.%09ld", (intmax_t)info.st_size,
+			 (intmax_t)info.st_mtim.tv_sec, info.st_mtim.tv_nsec);
+		record_add(manifest, RECORD_ITEM, "disk", stamp);
 	}
 	return 0;
 }

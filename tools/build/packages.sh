@@ -10,7 +10,7 @@ set -euo pipefail
 declare -A TABLE=(
 	[build]='gcc binutils make libc6-dev linux-libc-dev musl-tools pkg-config
 		linux-source-6.12 flex bison bc perl libelf-dev libssl-dev xz-utils cpio
-		liburing-dev libslirp-dev libinih-dev libseccomp-dev libhttp-parser-dev
+		liburing-dev libslirp-dev libinih-dev libseccomp-dev libhttp-parser-dev libxxhash-dev
 		libarchive-dev libext2fs-dev comerr-dev libjansson-dev zlib1g-dev
 		busybox-static e2fsprogs'
 	[arm64]='libfdt-dev'

@@ -51,6 +51,8 @@ keep_text /usr/share/common-licenses/LGPL-2.1 LGPL-2.1
 	notice liburing MIT libexec/tinyvm/tinyvm-monitor https://github.com/axboe/liburing liburing-dev
 	! grep -qx CONFIG_ARM64=y "$config" || notice libfdt BSD-2-Clause libexec/tinyvm/tinyvm-monitor \
 		https://github.com/dgibson/dtc libfdt-dev
+	notice xxHash BSD-2-Clause 'bin/tinyvm, lib and libexec/tinyvm/tinyvm-keeper' \
+		https://github.com/Cyan4973/xxHash libxxhash-dev
 	notice inih BSD-3-Clause 'bin/tinyvm and libexec/tinyvm/tinyvm-keeper' \
 		https://github.com/benhoyt/inih libinih-dev
 } >"$output/NOTICES"

@@ -96,11 +96,29 @@ tinyvm *project_sandbox(struct invocation *call, struct error *err);
 /* boot.c */
 subcommand_fn run_boot;
 /* manage.c */
-subcommand_fn run_pause, run_resume, run_stop, run_kill, run_start, run_rm, run_wait, run_prune;
+subcommand_fn run_pause, run_resume, run_hibernate, run_stop, run_kill, run_start, run_rm, run_wait,
+	run_prune;
+/* One failure does not keep the others from being tried. */
+int for_each_operand(const struct invocation *call,
+		     int (*action)(const char *name, struct error *err), struct error *err);
 /* show.c */
 subcommand_fn run_ls, run_inspect, run_doctor;
 /* A line for each, or JSON. NULL fails with the error that is already there. */
 int show_facts(const struct invocation *call, const tinyvm_record *facts, struct error *err);
+/* An `ls`: the names, what there is to say of each, and the table's columns after NAME. */
+struct listing {
+	tinyvm_record *(*list)(struct error *err);
+	tinyvm_record *(*inspect)(const char *name, struct error *err);
+	const char *heading;
+	void (*print_row)(const tinyvm_record *facts, int name_width);
+};
+
+int show_list(const struct invocation *call, const struct listing *listing, struct error *err);
+#define SIZE_TEXT_BYTES 16
+const char *size_text(uint64_t size_bytes, char text[SIZE_TEXT_BYTES]);
+/* snapshot.c */
+subcommand_fn run_fork, run_snapshot_create, run_snapshot_ls, run_snapshot_inspect,
+	run_snapshot_verify, run_snapshot_rm;
 /* image.c */
 subcommand_fn run_image_import, run_image_pull, run_image_export, run_image_ls, run_image_inspect,
 	run_image_rm;

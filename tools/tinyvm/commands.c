@@ -30,8 +30,22 @@ static const struct subcommand image_members[] = {
 	{0},
 };
 
+static const struct subcommand snapshot_members[] = {
+	{"snapshot create", "NAME SNAPSHOT", "Save a sandbox's memory and disk, in place of any snapshot of that name",
+	 .run = run_snapshot_create, 2, 2},
+	{"snapshot ls", "[OPTIONS]", "List snapshots",
+	 .run = run_snapshot_ls, .own_options = ls_options},
+	{"snapshot inspect", "[OPTIONS] SNAPSHOT", "Show a snapshot's origin, size and settings",
+	 .run = run_snapshot_inspect, 1, 1, .own_options = json},
+	{"snapshot verify", "SNAPSHOT...", "Check a snapshot's state, memory and disk layer against their hashes",
+	 .run = run_snapshot_verify, 1, SIZE_MAX},
+	{"snapshot rm", "SNAPSHOT...", "Delete a snapshot; what was made from it is unharmed",
+	 .run = run_snapshot_rm, 1, SIZE_MAX},
+	{0},
+};
+
 static const struct subcommand subcommands[] = {
-	{"run", "[OPTIONS] IMAGE [-- COMMAND...]", "Boot an image, run a command, and exit with its status",
+	{"run", "[OPTIONS] IMAGE [-- COMMAND...]", "Boot an image or restore a snapshot, run a command, and exit with its status",
 	 .run = run_run, 0, 1, TINYVM_FOR_RUN, true},
 	{"exec", "[OPTIONS] NAME [-- COMMAND...]", "Run another command in a running sandbox",
 	 .run = run_exec, 1, 1, TINYVM_FOR_EXEC, true},
@@ -53,8 +67,10 @@ static const struct subcommand subcommands[] = {
 	 .run = run_wait, 1, 1},
 	{"pause", "NAME...", "Stop every vCPU and device",
 	 .run = run_pause, 1, SIZE_MAX},
-	{"resume", "NAME...", "Let a paused sandbox go on",
+	{"resume", "NAME...", "Let a paused or hibernated sandbox go on",
 	 .run = run_resume, 1, SIZE_MAX},
+	{"hibernate", "NAME...", "Save a named sandbox and end its processes, until `resume`",
+	 .run = run_hibernate, 1, SIZE_MAX},
 	{"stop", "[OPTIONS] NAME...", "Shut down in order, leaving the disks clean",
 	 .run = run_stop, 1, SIZE_MAX, TINYVM_FOR_STOP},
 	{"kill", "NAME...", "Cut the power",
@@ -63,6 +79,10 @@ static const struct subcommand subcommands[] = {
 	 .run = run_start, 1, SIZE_MAX, TINYVM_FOR_START},
 	{"rm", "[OPTIONS] NAME...", "Delete a sandbox and its disk",
 	 .run = run_rm, 1, SIZE_MAX, .own_options = rm_options},
+	{"fork", "[OPTIONS] NAME NEW...", "Start copies of a running sandbox, in the background",
+	 .run = run_fork, 2, SIZE_MAX, TINYVM_FOR_FORK},
+	{"snapshot", "COMMAND ...", "Create, list, inspect, verify and delete snapshots, for `run --from`",
+	 .members = snapshot_members},
 	{"image", "COMMAND ...", "Import, pull, export, list, inspect and delete images",
 	 .members = image_members},
 	{"prune", "", "Delete what crashes left behind, and unused copies of images",

@@ -6,7 +6,6 @@
 
 #define TERMINAL_INTERVAL_NS (200 * NS_PER_MS)
 #define LOG_INTERVAL_NS (10 * NS_PER_S)
-#define SIZE_TEXT_BYTES 16
 
 static volatile sig_atomic_t caught_signal;
 static struct {
@@ -43,15 +42,6 @@ static int end_work(int result)
 		raise(caught_signal);
 	}
 	return result;
-}
-
-static const char *size_text(uint64_t size_bytes, char text[SIZE_TEXT_BYTES])
-{
-	bool large = size_bytes >= GIB;
-
-	snprintf(text, SIZE_TEXT_BYTES, "%.1f%c", (double)size_bytes / (double)(large ? GIB : MIB),
-		 large ? 'G' : 'M');
-	return text;
 }
 
 static int show_progress(void *context, const char *stage, uint64_t done_bytes,
@@ -117,40 +107,19 @@ static void print_row(const tinyvm_record *facts, int name_width)
 	       size_text(record_number(facts, "stored_bytes"), stored),
 	       size_text(record_number(facts, "disk_bytes"), disk), date,
 	       strcmp(record_text(facts, "in_use"), "true") ? "no" : "yes");
-	print_safely(created ? record_text(facts, "source") : "(shipped)");
+	print_safely(created			      ? record_text(facts, "source")
+		     : *record_text(facts, "message") ? "(unreadable)"
+						      : "(shipped)");
 	putchar('\n');
 }
 
 int run_image_ls(struct invocation *call, struct error *err)
 {
-	AUTO_ANSWER tinyvm_record *names = tinyvm_image_list(err);
-	bool json = args_has(call, "json"), quiet = !json && args_has(call, "quiet");
-	size_t name_width = strlen("NAME"), shown = 0;
-	const char *name;
+	static const struct listing listing = {tinyvm_image_list, tinyvm_image_inspect,
+					       " STORED     DISK  CREATED     IN USE  SOURCE",
+					       print_row};
 
-	if (!names)
-		return -1;
-	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++)
-		name_width = MAX(name_width, strlen(name));
-	if (!quiet)
-		printf(json ? "[%.*s" : "%-*s   STORED     DISK  CREATED     IN USE  SOURCE\n",
-		       json ? 0 : (int)name_width, "NAME");
-	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
-		AUTO_ANSWER tinyvm_record *facts = quiet ? NULL : tinyvm_image_inspect(name, err);
-		AUTO_FREE char *text = facts && json ? tinyvm_record_json(facts, err) : NULL;
-
-		if (quiet)
-			puts(name);
-		else if (text)
-			printf("%s%s", shown++ ? ", " : "", text);
-		else if (facts && !json)
-			print_row(facts, (int)name_width);
-		else
-			say("%s", err->text);
-	}
-	if (json)
-		puts("]");
-	return 0;
+	return show_list(call, &listing, err);
 }
 
 int run_image_inspect(struct invocation *call, struct error *err)
@@ -162,13 +131,5 @@ int run_image_inspect(struct invocation *call, struct error *err)
 
 int run_image_rm(struct invocation *call, struct error *err)
 {
-	int status = 0;
-
-	for (size_t i = 0; i < call->operand_count; i++) {
-		if (tinyvm_image_remove(call->operands[i], err) < 0) {
-			say("%s", err->text);
-			status = STATUS_FAILED;
-		}
-	}
-	return status;
+	return for_each_operand(call, tinyvm_image_remove, err);
 }

@@ -21,6 +21,20 @@ static int for_each_name(const struct invocation *call, action_fn *action, struc
 	return status;
 }
 
+int for_each_operand(const struct invocation *call,
+		     int (*action)(const char *name, struct error *err), struct error *err)
+{
+	int status = 0;
+
+	for (size_t i = 0; i < call->operand_count; i++) {
+		if (action(call->operands[i], err) < 0) {
+			say("%s", err->text);
+			status = STATUS_FAILED;
+		}
+	}
+	return status;
+}
+
 static int pause_one(const struct invocation *call, tinyvm *vm, struct error *err)
 {
 	(void)call;
@@ -31,6 +45,12 @@ static int resume_one(const struct invocation *call, tinyvm *vm, struct error *e
 {
 	(void)call;
 	return tinyvm_resume(vm, err);
+}
+
+static int hibernate_one(const struct invocation *call, tinyvm *vm, struct error *err)
+{
+	(void)call;
+	return tinyvm_hibernate(vm, err);
 }
 
 static int kill_one(const struct invocation *call, tinyvm *vm, struct error *err)
@@ -54,8 +74,9 @@ static int check_orderly(tinyvm *vm, struct error *err)
 
 static int stop_one(const struct invocation *call, tinyvm *vm, struct error *err)
 {
-	if (tinyvm_wait(vm, TINYVM_ENDED, 0, err) > 0)
-		return 0;
+	/* Only a guest that runs can make its disk clean. */
+	if (tinyvm_wait(vm, TINYVM_ENDED, 0, err) > 0 && tinyvm_resume(vm, err) < 0)
+		return err->code == ESRCH || err->code == ENOENT ? 0 : -1;
 	if (tinyvm_stop(vm, (unsigned)MIN(tinyvm_config_number(call->config, "grace"), UINT32_MAX),
 			err) < 0)
 		return -1;
@@ -85,6 +106,11 @@ int run_pause(struct invocation *call, struct error *err)
 int run_resume(struct invocation *call, struct error *err)
 {
 	return for_each_name(call, resume_one, err);
+}
+
+int run_hibernate(struct invocation *call, struct error *err)
+{
+	return for_each_name(call, hibernate_one, err);
 }
 
 int run_kill(struct invocation *call, struct error *err)

@@ -49,7 +49,8 @@ static int yield_to_network_mode(tinyvm_config *config, const tinyvm_config *own
 static int load_profile(struct invocation *call, struct error *err)
 {
 	const char *chosen = tinyvm_config_get(call->config, "profile", 0),
-		   *command = call->command[0];
+		   /* A snapshot has the settings of the profile that it was made with. */
+		*command = tinyvm_config_get(call->config, "from", 0) ? NULL : call->command[0];
 	const char *name = chosen			      ? chosen
 			   : command && strrchr(command, '/') ? strrchr(command, '/') + 1
 							      : command;

@@ -70,18 +70,19 @@ static int reuse(struct invocation *call, tinyvm *vm, struct error *err)
 		return err->code == ENOENT ? 0 : -1;
 	if (!strcmp(state, "stopping"))
 		return tinyvm_wait(vm, TINYVM_ENDED, -1, err) < 0 && err->code != ENOENT ? -1 : 0;
-	if (!same_setting(call->config, facts, &option_find("image")->option))
+	if (config_text(call->config, "image") &&
+	    !same_setting(call->config, facts, &option_find("image")->option))
 		return error_set(
 			err, EEXIST,
 			"this directory's sandbox %s differs in its image, which was %s; add --rm for a throwaway, or `tinyvm rm %s` to begin again",
 			name, record_text(facts, "settings.image"), name);
 	list_differences(call->config, facts, &differences);
-	if (strcmp(state, "stopped") != 0) {
-		if (buf_size(&differences))
-			return error_set(
-				err, EBUSY,
-				"this directory's sandbox %s is running, and differs in %s; stop it first, or add --rm for a throwaway",
-				name, buf_data(&differences));
+	if (strcmp(state, "stopped") != 0 && buf_size(&differences))
+		return error_set(
+			err, EBUSY,
+			"this directory's sandbox %s is %s, and differs in %s; stop it first, or add --rm for a throwaway",
+			name, state, buf_data(&differences));
+	if (strcmp(state, "stopped") != 0 && strcmp(state, "hibernated") != 0) {
 		call->joined = true;
 		profile_announce(call, name, " (joined)");
 		return 1;

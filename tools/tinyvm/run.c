@@ -113,7 +113,7 @@ int run_run(struct invocation *call, struct error *err)
 
 	if (call->operand_count && tinyvm_config_set(config, "image", call->operands[0], err) < 0)
 		return -1;
-	if (!tinyvm_config_get(config, "image", 0))
+	if (!tinyvm_config_get(config, "image", 0) && !tinyvm_config_get(config, "from", 0))
 		return error_set(err, EINVAL, "no image was given; usage: tinyvm run %s",
 				 call->subcommand->usage);
 	if (tinyvm_config_number(config, "initcalls") &&

@@ -3,11 +3,26 @@
 
 #include "tools/tinyvm/cli.h"
 
-/* A sandbox that cannot be read is still listed. NULL if it has just gone. */
-static tinyvm_record *describe(const char *name, struct error *err)
+const char *size_text(uint64_t size_bytes, char text[SIZE_TEXT_BYTES])
+{
+	bool large = size_bytes >= GIB;
+
+	snprintf(text, SIZE_TEXT_BYTES, "%.1f%c", (double)size_bytes / (double)(large ? GIB : MIB),
+		 large ? 'G' : 'M');
+	return text;
+}
+
+static tinyvm_record *inspect_sandbox(const char *name, struct error *err)
 {
 	AUTO_VM tinyvm *vm = tinyvm_open(name, err);
-	tinyvm_record *facts = vm ? tinyvm_inspect(vm, err) : NULL;
+
+	return vm ? tinyvm_inspect(vm, err) : NULL;
+}
+
+/* What cannot be read is still listed. NULL if it has just gone. */
+static tinyvm_record *describe(const struct listing *listing, const char *name, struct error *err)
+{
+	tinyvm_record *facts = listing->inspect(name, err);
 	AUTO_RECORD tinyvm_record broken = {0};
 
 	if (facts || err->code == ENOENT)
@@ -33,16 +48,16 @@ static void print_row(const tinyvm_record *facts, int name_width)
 			 : unit == 60	? 'm'
 			 : unit == 3600 ? 'h'
 					: 'd');
-	printf("%-*s  %-8s  %5s  %4s  %6s  %8" PRIu64 "  ", name_width, record_text(facts, "name"),
+	printf("%-*s  %-10s  %5s  %4s  %6s  %8" PRIu64 "  ", name_width, record_text(facts, "name"),
 	       record_text(facts, "state"), text, record_text(facts, "settings.cpus"),
 	       record_text(facts, "settings.mem"), record_number(facts, "sessions"));
 	print_safely(record_text(facts, "settings.image"));
 	putchar('\n');
 }
 
-int run_ls(struct invocation *call, struct error *err)
+int show_list(const struct invocation *call, const struct listing *listing, struct error *err)
 {
-	AUTO_ANSWER tinyvm_record *names = tinyvm_list(err);
+	AUTO_ANSWER tinyvm_record *names = listing->list(err);
 	bool json = args_has(call, "json"), quiet = !json && args_has(call, "quiet");
 	size_t name_width = strlen("NAME"), shown = 0;
 	const char *name;
@@ -54,10 +69,9 @@ int run_ls(struct invocation *call, struct error *err)
 	if (json)
 		putchar('[');
 	else if (!quiet)
-		printf("%-*s  STATE     SINCE  CPUS  MEMORY  SESSIONS  IMAGE\n", (int)name_width,
-		       "NAME");
+		printf("%-*s  %s\n", (int)name_width, "NAME", listing->heading);
 	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
-		AUTO_ANSWER tinyvm_record *facts = quiet ? NULL : describe(name, err);
+		AUTO_ANSWER tinyvm_record *facts = quiet ? NULL : describe(listing, name, err);
 		AUTO_FREE char *text = facts && json ? tinyvm_record_json(facts, err) : NULL;
 
 		if (quiet)
@@ -67,11 +81,20 @@ int run_ls(struct invocation *call, struct error *err)
 		else if (facts && json)
 			return -1;
 		else if (facts)
-			print_row(facts, (int)name_width);
+			listing->print_row(facts, (int)name_width);
 	}
 	if (json)
 		puts("]");
 	return 0;
+}
+
+int run_ls(struct invocation *call, struct error *err)
+{
+	static const struct listing listing = {tinyvm_list, inspect_sandbox,
+					       "STATE       SINCE  CPUS  MEMORY  SESSIONS  IMAGE",
+					       print_row};
+
+	return show_list(call, &listing, err);
 }
 
 int show_facts(const struct invocation *call, const tinyvm_record *facts, struct error *err)
@@ -97,8 +120,7 @@ int show_facts(const struct invocation *call, const tinyvm_record *facts, struct
 
 int run_inspect(struct invocation *call, struct error *err)
 {
-	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
-	AUTO_ANSWER tinyvm_record *facts = vm ? tinyvm_inspect(vm, err) : NULL;
+	AUTO_ANSWER tinyvm_record *facts = inspect_sandbox(call->operands[0], err);
 
 	return show_facts(call, facts, err);
 }

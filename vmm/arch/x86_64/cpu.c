@@ -4,7 +4,6 @@
 
 #include "vmm/arch/x86_64/x86.h"
 
-#define MAX_LEAVES 256
 #define TOPOLOGY_LEAF 0xb
 
 #define LEAF1_ECX_VMX (1U << 5)
@@ -107,10 +106,10 @@ static int set_msrs(const struct vcpu *vcpu)
 int arch_configure_vcpus(struct vm *vm, struct error *err)
 {
 	AUTO_FREE struct kvm_cpuid2 *cpuid =
-		calloc(1, sizeof(*cpuid) + MAX_LEAVES * sizeof(cpuid->entries[0]));
+		calloc(1, sizeof(*cpuid) + X86_MAX_LEAVES * sizeof(cpuid->entries[0]));
 
 	if (cpuid)
-		cpuid->nent = MAX_LEAVES - 3;
+		cpuid->nent = X86_MAX_LEAVES - 3;
 	if (!cpuid || ioctl(vm->kvm_fd, KVM_GET_SUPPORTED_CPUID, cpuid) < 0)
 		return error_sys(err, "KVM does not list the CPU's features");
 	reserve_topology(cpuid);

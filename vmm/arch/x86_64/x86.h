@@ -38,3 +38,14 @@ void x86_write_mp_table(const struct guest_memory *memory, uint32_t cpu_count);
 /* entry.c: writes the GDT and page tables, and sets the vCPU's registers. */
 int x86_enter(const struct guest_memory *memory, int vcpu_fd, struct x86_entry entry,
 	      struct error *err);
+
+#define X86_MAX_LEAVES 256
+
+struct x86_cpuid {
+	struct kvm_cpuid2 list;
+	struct kvm_cpuid_entry2 leaves[X86_MAX_LEAVES];
+};
+
+/* features.c: fails unless a guest that has seen `saved` can go on with `here`. No KVM call. */
+int x86_check_features(const struct x86_cpuid *saved, const struct x86_cpuid *here,
+		       struct error *err);

@@ -1,0 +1,51 @@
+/* Lets a guest sleep when the monitor, the link and the agent all find that it is only waiting. */
+#include "sandbox/keeper/keeper.h"
+
+static uint64_t limit_ns, active_ns;
+static bool may_be_asleep;
+
+int idle_attach(struct launch *launch, struct error *err)
+{
+	struct monitor_config *config = &launch->config;
+
+	limit_ns = keeper.bare ? 0 : tinyvm_config_number(&keeper.config, "idle-pause") * NS_PER_MS;
+	if (!limit_ns)
+		return 0;
+	int fd = storage_open_scratch(err);
+
+	config->idle_ns = limit_ns;
+	config->sleep_fd = launch_add_fd(launch, fd);
+	if (fd >= 0 && ftruncate(fd, (off_t)(MONITOR_MEMORY_OFFSET + config->memory_bytes)) < 0)
+		return error_sys(err, "--idle-pause: cannot make a file for the memory in %s",
+				 keeper.store.home);
+	return MIN(fd, 0);
+}
+
+static bool is_quiet(void)
+{
+	return limit_ns && keeper.state == RUNNING && !keeper.pause_wanted && !keeper.saving &&
+	       now_ns() - active_ns >= limit_ns;
+}
+
+void idle_suspected(void)
+{
+	if (is_quiet())
+		guest_ask_idle();
+}
+
+void idle_confirmed(uint32_t client_count)
+{
+	if (!is_quiet())
+		return;
+	may_be_asleep = true;
+	monitor_send((struct monitor_message){MONITOR_SLEEP, .value = client_count}, -1);
+}
+
+void idle_interrupt(void)
+{
+	active_ns = now_ns();
+	/* The guest may have been handed the news in the moment before it fell asleep. */
+	if (may_be_asleep)
+		monitor_send((struct monitor_message){.type = MONITOR_WAKE}, -1);
+	may_be_asleep = keeper.asleep = false;
+}

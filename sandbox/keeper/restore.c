@@ -1,0 +1,128 @@
+/* Starts a sandbox from a snapshot, or from its own hibernation, in place of a boot. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "sandbox/keeper/keeper.h"
+
+static int lock_fd = -1;
+
+/* A boot numbers its sessions anew. */
+static void forget_offsets(void)
+{
+	DIR *dir = fdopendir(openat(keeper.claim.dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+
+	for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+		if (!strncmp(entry->d_name, STORE_OFFSET_PREFIX, strlen(STORE_OFFSET_PREFIX)))
+			unlinkat(keeper.claim.dir_fd, entry->d_name, 0);
+	}
+	if (dir)
+		closedir(dir);
+}
+
+static int take_settings(tinyvm_config *saved, struct error *err)
+{
+	if (!keeper.cloned)
+		return saved_settings_check(saved, &keeper.config, err);
+	if (saved_settings_clone(saved, &keeper.config, err) < 0)
+		return -1;
+	record_clear(&keeper.config.values);
+	config_merge(&keeper.config, saved, 0);
+	/* A fork's snapshot has no name of the user's. */
+	if (*keeper.origin.name == '.')
+		return tinyvm_config_set(&keeper.config, "from",
+					 record_text(&keeper.manifest, "sandbox"), err);
+	return 0;
+}
+
+int restore_prepare(struct error *err)
+{
+	const char *from = config_text(&keeper.config, "from");
+	tinyvm_config saved = {0};
+
+	keeper.origin = keeper.store;
+	keeper.cloned = from && !keeper.restarted && !keeper.bare;
+	keeper.restored =
+		keeper.cloned || (keeper.restarted && store_has(&keeper.store, STORE_MANIFEST));
+	if (keeper.restarted && !keeper.restored) {
+		forget_offsets();
+		return saved_discard(keeper.claim.dir_fd, err);
+	}
+	if (!keeper.restored)
+		return 0;
+	if (keeper.cloned) {
+		snprintf(keeper.origin.name, sizeof(keeper.origin.name), "%s", from);
+		keeper.origin.is_snapshot = true;
+		if ((lock_fd = saved_lock(&keeper.origin, LOCK_SH, err)) < 0)
+			return -1;
+	}
+	int result = -1;
+
+	if (saved_read(&keeper.origin, &keeper.manifest, &saved, err) == 0 &&
+	    saved_check(&keeper.origin, &keeper.manifest, false, err) == 0)
+		result = take_settings(&saved, err) < 0 ? saved_blame(&keeper.origin, err) : 0;
+	record_clear(&saved.values);
+	return result;
+}
+
+static int add_file(struct launch *launch, const char *file, struct error *err)
+{
+	char path[PATH_MAX];
+	int fd = open(store_path(&keeper.origin, file, path), O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 ? error_sys(err, "cannot read %s", path) : launch_add_fd(launch, fd);
+}
+
+static int check_disks(struct error *err)
+{
+	AUTO_RECORD tinyvm_record now = {0};
+	const char *found;
+
+	if (storage_describe_disks(&now, err) < 0)
+		return -1;
+	for (size_t i = 0; (found = tinyvm_record_get(&now, "disk", i)); i++) {
+		const char *saved = tinyvm_record_get(&keeper.manifest, "disk", i);
+
+		if (!saved || strcmp(saved, found) != 0)
+			return error_set(
+				err, ESTALE,
+				"--disk %s has changed since the machine was saved; put the old one back, with its time",
+				tinyvm_config_get(&keeper.config, "disk", i));
+	}
+	return 0;
+}
+
+int restore_attach(struct launch *launch, struct error *err)
+{
+	AUTO_CLOSE int held_fd = take_fd(&lock_fd);
+	struct monitor_config *config = &launch->config;
+
+	if (!keeper.restored)
+		return 0;
+	if (check_disks(err) < 0)
+		return saved_blame(&keeper.origin, err);
+	if ((config->state_fd = add_file(launch, STORE_STATE, err)) < 0 ||
+	    (config->memory_fd = add_file(launch, STORE_MEMORY, err)) < 0)
+		return -1;
+	return 0;
+}
+
+void restore_go_on(void)
+{
+	static bool done;
+	struct error err;
+
+	if (done || !keeper.restored || keeper.state != BOOTING)
+		return;
+	done = true;
+	/* Every helper has to be up before the hibernation is given up for it. */
+	if (!keeper.cloned &&
+	    (egress_await_start(&err) < 0 || saved_discard(keeper.claim.dir_fd, &err) < 0)) {
+		life_end("failed", &err);
+		return;
+	}
+	guest_restore(&keeper.manifest);
+	monitor_send((struct monitor_message){.type = MONITOR_GO_ON}, -1);
+}

@@ -1,0 +1,37 @@
+/*
+ * Guest RAM on the host: one range of addresses, in chunks. A chunk is anonymous, or else a private
+ * mapping of a memory file, whose pages are read when first touched and shared until written.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#define MEMORY_CHUNK_BYTES (2 * MIB)
+#define MEMORY_MAX_CHUNKS (64 * GIB / MEMORY_CHUNK_BYTES)
+
+struct memory {
+	uint8_t *host;
+	uint64_t size_bytes;
+	size_t chunk_count, page_bytes;
+	int pagemap_fd;
+	int file_fd; /* -1 until a file is mapped */
+	uint8_t in_file[MEMORY_MAX_CHUNKS];
+};
+
+/* Before confinement. */
+int memory_create(struct memory *memory, uint64_t size_bytes, struct error *err);
+/* Gives the pages that lie wholly in the range back to the host. What they then hold is arbitrary.
+ */
+void memory_release(struct memory *memory, const uint8_t *host, size_t size_bytes);
+
+/* The rest set errno. `used` has a byte for each chunk, which is 0 if the file has none of it. */
+
+/* Writes the pages that are not zero to a file that has none. */
+int memory_save(const struct memory *memory, int fd, uint8_t *used);
+/* Makes RAM the file's. After a failure its contents are lost. */
+int memory_map(struct memory *memory, int fd, const uint8_t *used);
+/*
+ * As memory_save, for a file that is ours alone and may be the mapped one, in which case only
+ * changes are written. Fails with ECANCELED, and no harm done, once cancel_fd is readable.
+ */
+int memory_update(const struct memory *memory, int fd, int cancel_fd, uint8_t *used);
