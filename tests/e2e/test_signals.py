@@ -4,7 +4,7 @@ import fcntl
 import os
 import signal
 
-from harness import DEFAULT_SIGNALS, IMAGE, PATIENCE, SMALL, Case, is_alive, wait_until
+from harness import DEFAULT_SIGNALS, IMAGE, PATIENCE, QUICK, Case, is_alive, wait_until
 from tiny_kernels import IDLE, kernel
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
@@ -12,7 +12,7 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 class Signals(Case):
     def start(self, script, *options, launcher=DEFAULT_SIGNALS):
-        return self.spawn("run", *SMALL, *options, IMAGE, "--", "sh", "-c", script, launcher=launcher)
+        return self.spawn("run", *QUICK, *options, IMAGE, "--", "sh", "-c", script, launcher=launcher)
 
     def start_trapping(self, action, **keywords):
         traps = "".join(f"trap 'echo {each.name}; {action}' {each:d}; " for each in (*STOP_SIGNALS, signal.SIGUSR1))
