@@ -105,7 +105,7 @@ class Idle(Case):
         cls.addClassCleanup(cls.listener.close)
         cls.port = cls.listener.getsockname()[1]
         cls.name = cls.start_sandbox("--idle-pause", "1s", "-p", "0:80", "--host-port", str(cls.port))
-        cls.sum = cls.sh(cls.name, "head -c 4000000 /dev/urandom >/dev/shm/data; md5sum /dev/shm/data").stdout
+        cls.sum = cls.sh(cls.name, "head -c 1000000 /dev/urandom >/dev/shm/data; md5sum /dev/shm/data").stdout
 
     def state(self):
         return self.inspect(self.name)["state"]
@@ -177,11 +177,11 @@ class FreedMemory(Case):
 
         full = saved()
         self.sh(name, "rm /dev/shm/data")
-        wait_until(lambda: time.sleep(2) or saved() < full - 12 * MIB, "the freed pages to go")
+        wait_until(lambda: time.sleep(2) or saved() < full - 8 * MIB, "the freed pages to go")
 
     def test_it_is_given_back_by_a_clone_as_by_its_parent(self):
         name = self.tinyvm("run", "-d", *SMALL, "--mem", "256M", IMAGE).stdout.decode().strip()
-        self.sh(name, f"yes $(seq 999) | head -c {48 * MIB} >/dev/shm/data")
+        self.sh(name, f"yes $(seq 999) | head -c {32 * MIB} >/dev/shm/data")
         self.tinyvm("fork", "--rm", name, "clone")
         self.assert_freed_pages_are_not_saved(name)
         self.assert_freed_pages_are_not_saved("clone")

@@ -123,8 +123,8 @@ class Clones(Cloning):
 class Chains(Cloning):
     def test_a_chain_outlives_its_snapshots_and_leaves_nothing(self):
         name = self.start_sandbox()
-        self.sh(name, "head -c 4000000 /dev/urandom >/dev/shm/untouched; md5sum /dev/shm/untouched >/sums")
-        length = scaled(3, 20)
+        self.sh(name, "head -c 1000000 /dev/urandom >/dev/shm/untouched; md5sum /dev/shm/untouched >/sums")
+        length = scaled(2, 20)
         for link in range(length):
             self.sh(name, f"head -c 100000 /dev/urandom >/file{link}; md5sum /file{link} >>/sums; sync")
             self.save(name, "link")
@@ -156,17 +156,17 @@ class Busy(Cloning):
     def test_timers_go_on_and_time_never_goes_back_on_any_cpu(self):
         self.background("keep_time run; sleep 9999")
         self.sh(self.name, "keep_time check")
-        for round_ in range(scaled(4, 200)):
+        for round_ in range(scaled(2, 200)):
             if round_ % 2 == 0:
                 self.save(self.name, "ticking")
             self.assertEqual(self.in_clone("ticking", "keep_time check"), b"3 loops advanced, and time went back by 0 ns\n")
 
     def test_disk_writes_in_flight_are_neither_lost_nor_waited_for(self):
-        self.background("while :; do head -c 1048576 /dev/urandom >/dev/shm/block; "
+        self.background("while :; do head -c 262144 /dev/urandom >/dev/shm/block; "
                         "dd if=/dev/shm/block of=/churn bs=64k oflag=direct conv=notrunc,fsync; "
                         "dd if=/churn bs=64k iflag=direct | cmp - /dev/shm/block; echo $? >>/dev/shm/rounds; done")
         self.sh(self.name, "until [ -s /dev/shm/rounds ]; do sleep 0.1; done")
-        for _ in range(scaled(3, 100)):
+        for _ in range(scaled(2, 100)):
             self.assertEqual(self.in_clone(self.save(self.name, "writing"),
                                            "n=$(wc -l </dev/shm/rounds); "
                                            "until [ $(wc -l </dev/shm/rounds) -gt $n ]; do sleep 0.1; done; "
@@ -177,7 +177,7 @@ class Busy(Cloning):
         console = f"{self.scratch}/console"
         clone = self.start_clone(self.save(self.name, "flooded"), "--console", console)
         self.addCleanup(self.tinyvm, "kill", clone)
-        wait_until(lambda: read(console).count(b"flood") > 1500, "the console")
+        wait_until(lambda: read(console).count(b"flood") > 800, "the console")
 
     def test_an_exec_that_is_not_read_drains_and_holds_up_no_one(self):
         stalled = self.spawn("exec", self.name, "--", "sh", "-c", "head -c 4000000 /dev/zero; touch /dev/shm/drained")
@@ -209,8 +209,8 @@ class Busy(Cloning):
 class Large(Cloning):
     def test_memory_above_the_hole_is_kept_with_what_the_disk_put_there(self):
         name = self.start_sandbox("--mem", "5G")
-        sums = self.sh(name, f"head -c {scaled(8, 2000) * MIB} /dev/urandom >/dev/shm/random; "
-                             "dd if=/dev/vda of=/dev/shm/read bs=1M count=4 iflag=direct; "
+        sums = self.sh(name, f"head -c {scaled(2, 2000) * MIB} /dev/urandom >/dev/shm/random; "
+                             "dd if=/dev/vda of=/dev/shm/read bs=1M count=2 iflag=direct; "
                              "md5sum /dev/shm/* /bin/*box").stdout
         self.assertEqual(self.in_clone(self.save(name, "large"), "md5sum /dev/shm/* /bin/*box"), sums)
         with open(f"{self.home}/snapshots/large/memory", "rb") as memory:

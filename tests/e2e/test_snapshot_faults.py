@@ -1,5 +1,6 @@
 """Snapshots that are damaged, unsuitable, or cut short while they are made."""
 
+import contextlib
 import glob
 import os
 import platform
@@ -128,32 +129,39 @@ class Interrupted(Case):
         self.assertEqual(result.stdout, b"full\n125\n125\nlater\nearlier\nkept\n", result.stderr)
         self.assertRegex(result.stderr, rb"\A(tinyvm: sandbox 'full': .*No space left on device\n){2}\Z")
 
-    def test_a_kill_during_a_save_spares_the_earlier_snapshot(self):
-        name = self.start_sandbox()
-        self.sh(name, "echo earlier >/dev/shm/note")
-        self.tinyvm("snapshot", "create", name, "kept")
-        self.tinyvm("kill", name)
-        manifest = read(f"{self.home}/snapshots/kept/manifest")
-        for victim in "client", "monitor", "keeper":
-            name = self.tinyvm("run", "-d", "--from", "kept").stdout.decode().strip()
-            pids = self.inspect(name)["pids"]
-            # The monitor is let go only for moments, so that the save cannot finish first.
-            os.kill(pids["monitor"], signal.SIGSTOP)
-            client = self.spawn("snapshot", "create", name, "kept")
-            (memory,) = wait_until(lambda: glob.glob(f"{self.home}/snapshots/.*/memory"), "the save")
+    def kill_during_save(self, victim):
+        """False if the save was over first."""
+        name = self.tinyvm("run", "-d", "--from", "kept").stdout.decode().strip()
+        pids = self.inspect(name)["pids"]
+        # The monitor is let go only for moments.
+        os.kill(pids["monitor"], signal.SIGSTOP)
+        client = self.spawn("snapshot", "create", name, "kept")
+        (memory,) = wait_until(lambda: glob.glob(f"{self.home}/snapshots/.*/memory"), "the save")
+        with contextlib.suppress(FileNotFoundError):
             while stored_bytes(memory) < 65536:
                 os.kill(pids["monitor"], signal.SIGCONT)
                 os.sched_yield()
                 os.kill(pids["monitor"], signal.SIGSTOP)
-            os.kill(pids.get(victim, client.pid), signal.SIGKILL)
-            self.assertEqual(client.wait(), -9 if victim == "client" else 125)
-            if victim != "monitor":
-                os.kill(pids["monitor"], signal.SIGCONT)
-            if victim == "client":
-                self.sh(name, "true")
-                self.tinyvm("kill", name)
-            wait_until(lambda: self.tinyvm("prune") and os.listdir(f"{self.home}/snapshots") == ["kept"], "the debris")
-            self.assertEqual(read(f"{self.home}/snapshots/kept/manifest"), manifest)
+        os.kill(pids.get(victim, client.pid), signal.SIGKILL)
+        self.assertIn(client.wait(), (0, -9 if victim == "client" else 125))
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pids["monitor"], signal.SIGCONT)
+        if victim == "client":
+            self.sh(name, "true")
+            self.tinyvm("kill", name)
+        wait_until(lambda: self.tinyvm("prune") and os.listdir(f"{self.home}/snapshots") == ["kept"], "the debris")
+        return client.returncode != 0
+
+    def test_a_kill_during_a_save_spares_the_earlier_snapshot(self):
+        name = self.start_sandbox()
+        self.tinyvm("snapshot", "create", name, "kept")
+        self.tinyvm("kill", name)
+        for victim in "client", "monitor", "keeper":
+            earlier = None
+            while not earlier:
+                manifest = read(f"{self.home}/snapshots/kept/manifest")
+                earlier = self.kill_during_save(victim) and manifest
+            self.assertEqual(read(f"{self.home}/snapshots/kept/manifest"), earlier)
         self.tinyvm("snapshot", "verify", "kept")
 
 
