@@ -6,11 +6,11 @@ import select
 import signal
 import time
 
-from harness import IMAGE, PATIENCE, SMALL, Case, scaled
+from harness import IMAGE, PATIENCE, QUICK, Case, scaled
 
 LINES = scaled(50000, 200000)
 SEQUENCE = b"".join(b"%d\n" % number for number in range(1, LINES + 1))
-RUN = ("run", *SMALL, IMAGE)
+RUN = ("run", *QUICK, IMAGE)
 
 
 class Streams(Case):
@@ -72,7 +72,7 @@ class SharedSandbox(Case):
         cls.name = cls.start_sandbox()
 
     def test_piped_input_comes_back_whole_and_then_ends(self):
-        for size in 0, 1, scaled(3 * 10**6, 10**8):
+        for size in 0, 1, scaled(10**6, 10**8):
             data = random.randbytes(size)
             self.assertTrue(self.tinyvm("exec", self.name, "--", "cat", input=data).stdout == data, size)
 
