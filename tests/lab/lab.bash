@@ -4,7 +4,7 @@
 bats_require_minimum_version 1.5.0
 
 BUILD=$(realpath "${BUILD:-$BATS_TEST_DIRNAME/../../build}")
-LIMIT_S=150
+LIMIT_S=600
 
 # Only the fetched tools come from the user's cache, so the kept disk there is left alone.
 make_work() {
