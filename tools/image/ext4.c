@@ -196,6 +196,8 @@ static void describe(struct ext2_inode_large *inode, struct archive_entry *entry
 			 (uint32_t)archive_entry_mtime_nsec(entry) << EXT4_EPOCH_BITS;
 
 	inode->i_mode = (uint16_t)archive_entry_mode(entry);
+	if (S_ISLNK(inode->i_mode))
+		inode->i_mode = S_IFLNK | ACCESSPERMS;
 	inode->i_uid = (uint16_t)archive_entry_uid(entry);
 	inode->i_gid = (uint16_t)archive_entry_gid(entry);
 	ext2fs_set_i_uid_high(*inode, (uint16_t)(archive_entry_uid(entry) >> 16));
