@@ -23,6 +23,7 @@
  */
 #define AGENT_STDIN_WINDOW_BYTES (256 * KIB)
 /* From the first signal of a time-out or a lost client to SIGKILL. */
+#define AGENT_FALLBACK_MARK '=' /* in front of a variable that the sandbox's own beats */
 #define AGENT_KILL_DELAY_MS 2000
 
 enum agent_frame {

@@ -24,20 +24,60 @@ struct layer_layout layer_layout_for(uint64_t disk_bytes)
 	};
 }
 
-int layer_format(int fd, uint64_t disk_bytes, struct error *err)
+static int write_header(int fd, const struct layer_layout *layout)
 {
-	struct layer_layout layout = layer_layout_for(disk_bytes);
 	AUTO_BUF struct buf header = {0};
 
 	buf_put(&header, MAGIC, MAGIC_BYTES);
 	buf_put_u32(&header, VERSION);
 	buf_put_u32(&header, LAYER_BLOCK_BYTES);
-	buf_put_u64(&header, layout.disk_bytes);
-	buf_put_u64(&header, layout.data_offset);
-	buf_put_u64(&header, layout.bitmap_offset);
-	if (header.failed || io_pwrite_all(fd, buf_data(&header), buf_size(&header), 0) < 0 ||
-	    ftruncate(fd, (off_t)(layout.bitmap_offset + layout.bitmap_bytes)) < 0 || fsync(fd) < 0)
+	buf_put_u64(&header, layout->disk_bytes);
+	buf_put_u64(&header, layout->data_offset);
+	buf_put_u64(&header, layout->bitmap_offset);
+	return header.failed || io_pwrite_all(fd, buf_data(&header), buf_size(&header), 0) < 0
+		       ? -1
+		       : fsync(fd);
+}
+
+static off_t end_of(const struct layer_layout *layout)
+{
+	return (off_t)(layout->bitmap_offset + layout->bitmap_bytes);
+}
+
+int layer_format(int fd, uint64_t disk_bytes, struct error *err)
+{
+	struct layer_layout layout = layer_layout_for(disk_bytes);
+
+	if (ftruncate(fd, end_of(&layout)) < 0 || write_header(fd, &layout) < 0)
 		return error_sys(err, "cannot write the disk layer");
+	return 0;
+}
+
+static int copy_bitmap(int fd, const struct layer_layout *from, const struct layer_layout *to)
+{
+	uint8_t block[LAYER_BLOCK_BYTES];
+
+	for (uint64_t at = 0; at < from->bitmap_bytes; at += sizeof(block)) {
+		if (io_pread_all(fd, block, sizeof(block), from->bitmap_offset + at) < 0 ||
+		    ((block[0] || memcmp(block, block + 1, sizeof(block) - 1) != 0) &&
+		     io_pwrite_all(fd, block, sizeof(block), to->bitmap_offset + at) < 0))
+			return -1;
+	}
+	return fsync(fd);
+}
+
+int layer_grow(int fd, const struct layer_layout *old, uint64_t disk_bytes, struct error *err)
+{
+	struct layer_layout new = layer_layout_for(disk_bytes);
+
+	if ((off_t) new.bitmap_offset < end_of(old))
+		return error_set(err, EINVAL,
+				 "this disk grows by %juM or more; give a larger --disk-size",
+				 (uintmax_t)(old->bitmap_bytes / MIB + 2));
+	/* The first cut drops whatever an attempt that crashed has left. */
+	if (ftruncate(fd, end_of(old)) < 0 || ftruncate(fd, end_of(&new)) < 0 ||
+	    copy_bitmap(fd, old, &new) < 0 || write_header(fd, &new) < 0)
+		return error_sys(err, "cannot grow the disk layer");
 	return 0;
 }
 
@@ -63,7 +103,7 @@ int layer_read_layout(int fd, struct layer_layout *layout, struct error *err)
 	    reader_u64(&header) != layout->data_offset ||
 	    reader_u64(&header) != layout->bitmap_offset)
 		return error_set(err, EINVAL, "the disk layer is damaged: its header is wrong");
-	if (lseek(fd, 0, SEEK_END) < (off_t)(layout->bitmap_offset + layout->bitmap_bytes))
+	if (lseek(fd, 0, SEEK_END) < end_of(layout))
 		return error_set(err, EINVAL, "the disk layer is damaged: the file is cut short");
 	return 0;
 }

@@ -17,4 +17,6 @@ struct layer_layout layer_layout_for(uint64_t disk_bytes);
 
 /* Makes an empty file an empty layer, and syncs it. */
 int layer_format(int fd, uint64_t disk_bytes, struct error *err);
+/* Makes it the layer of a larger disk. After a crash it is whole, at one size or the other. */
+int layer_grow(int fd, const struct layer_layout *old, uint64_t disk_bytes, struct error *err);
 int layer_read_layout(int fd, struct layer_layout *layout, struct error *err);

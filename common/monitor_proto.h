@@ -18,7 +18,7 @@
 /* Each *_fd is an index into the descriptors that come with the config, or -1. */
 struct monitor_disk {
 	int image_fd, layer_fd, frozen_fd;
-	uint64_t size_bytes;
+	uint64_t size_bytes, added_bytes; /* the latter: how much of it lies past the image */
 	bool read_only, throwaway;
 };
 

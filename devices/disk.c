@@ -91,13 +91,32 @@ static void on_op_done(struct hostio_op *op)
 	}
 }
 
+static uint64_t image_end(const struct disk *disk)
+{
+	return disk->config.size_bytes - disk->config.added_bytes;
+}
+
+/* Where a read of `file` from `start` must end at the latest, so that it is all on one side. */
+static uint64_t clip_to_image(const struct disk *disk, unsigned file, uint64_t start, uint64_t end)
+{
+	return file == DISK_IMAGE_FILE && start < image_end(disk) ? MIN(end, image_end(disk)) : end;
+}
+
 static void start_op(struct disk_request *request, struct hostio_op op,
 		     void (*then)(struct disk_request *request))
 {
 	request->op = op;
 	request->op.done = on_op_done;
 	request->then = then;
-	request->disk->io->submit(request->disk->io, &request->op);
+	if (op.kind != HOSTIO_READ || op.file != DISK_IMAGE_FILE ||
+	    op.offset < image_end(request->disk)) {
+		request->disk->io->submit(request->disk->io, &request->op);
+		return;
+	}
+	for (size_t i = 0; i < op.data.count; i++)
+		memset(op.data.parts[i].iov_base, 0, op.data.parts[i].iov_len);
+	span_skip(&request->op.data, op.data.size_bytes);
+	then(request);
 }
 
 /* An operation on the disk's bytes at `offset`, as one of its files holds them. */
@@ -142,8 +161,9 @@ static void read_run(struct disk_request *request)
 		finish(request, 0);
 		return;
 	}
-	uint64_t end = request->offset + data->size_bytes;
 	unsigned file = disk_file_at(disk, request->offset);
+	uint64_t end =
+		clip_to_image(disk, file, request->offset, request->offset + data->size_bytes);
 	uint64_t run_end = disk->bitmap ? request->offset : end;
 
 	while (run_end < end && disk_file_at(disk, run_end) == file)
@@ -192,7 +212,12 @@ static struct hostio_op copy_up_op(struct disk_request *request, bool to_layer)
 		op_at(disk, to_layer ? DISK_LAYER_FILE : disk_file_at(disk, start), start);
 
 	op.kind = to_layer ? HOSTIO_WRITE : HOSTIO_READ;
-	op.data = scratch_span(disk, disk->scratch, MIN(BLOCK, disk->config.size_bytes - start));
+	if (!to_layer)
+		memset(disk->scratch, 0, BLOCK);
+	uint64_t end =
+		clip_to_image(disk, op.file, start, MIN(start + BLOCK, disk->config.size_bytes));
+
+	op.data = scratch_span(disk, disk->scratch, end - start);
 	return op;
 }
 
@@ -328,10 +353,13 @@ static int load_bitmap(const struct disk *disk, int fd, uint8_t **bitmap, struct
 
 	if (fd >= 0 && layer_read_layout(fd, &layout, err) < 0)
 		return -1;
-	if (layout.disk_bytes != disk->layout.disk_bytes)
+	/* A frozen one may be from before the disk grew. */
+	if (layout.disk_bytes > disk->layout.disk_bytes ||
+	    layout.disk_bytes <
+		    (bitmap == &disk->bitmap ? disk->layout.disk_bytes : image_end(disk)))
 		return error_set(err, EINVAL,
 				 "the disk layer was made for an image of another size");
-	*bitmap = calloc(1, layout.bitmap_bytes);
+	*bitmap = calloc(1, disk->layout.bitmap_bytes);
 	if (!*bitmap ||
 	    (fd >= 0 && io_pread_all(fd, *bitmap, layout.bitmap_bytes, layout.bitmap_offset) < 0))
 		return error_sys(err, "cannot load the disk layer's bitmap");

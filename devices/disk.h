@@ -23,6 +23,7 @@ struct disk_config {
 	bool throwaway;
 	bool has_frozen;
 	int frozen_fd;
+	uint64_t added_bytes; /* at the end, past the image; zeros until a layer has them */
 };
 
 struct disk_request {

@@ -144,10 +144,16 @@ static void set_environment(const struct command *command, const struct user *us
 		setenv("SSL_CERT_FILE", TRUST_BUNDLE_FILE, 1);
 		setenv("REQUESTS_CA_BUNDLE", TRUST_BUNDLE_FILE, 1);
 	}
+	for (char **own = command->env; *own; own++) {
+		if (**own == AGENT_FALLBACK_MARK)
+			putenv(*own + 1);
+	}
 	for (size_t i = 0; (pair = setup_get("env", i)); i++)
 		putenv((char *)pair);
-	for (char **own = command->env; *own; own++)
-		putenv(*own);
+	for (char **own = command->env; *own; own++) {
+		if (**own != AGENT_FALLBACK_MARK)
+			putenv(*own);
+	}
 }
 
 /* Returns only if it fails, with the exit status. */

@@ -21,6 +21,8 @@
 /* From linux/mount.h, which clashes with sys/mount.h. */
 #define TREE_CLONE 1
 #define FROM_EMPTY_PATH 4
+/* From linux/ext4.h, which is too new. */
+#define EXT4_RESIZE _IOW('f', 16, uint64_t)
 
 static const struct {
 	const char *path, *type;
@@ -64,6 +66,27 @@ void make_directories(const char *path)
 	mkdir(path, 0755);
 }
 
+/* Without init_itable, ext4 would write every new inode table at once. */
+static int grow_root(const char *size, const char *options, struct error *err)
+{
+	AUTO_CLOSE int fd = open(NEW_ROOT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct stat info;
+
+	if (fstat(fd, &info) < 0 || mount(NULL, NEW_ROOT, NULL, MS_REMOUNT, "init_itable") < 0)
+		return error_sys(err, "the guest cannot grow its root file system");
+	uint64_t blocks = strtoull(size, NULL, 10) / (uint64_t)info.st_blksize;
+
+	/* Later boots try again, in case of a power cut, but a failure must not lock the user out.
+	 */
+	if (ioctl(fd, EXT4_RESIZE, &blocks) < 0 && setup_get("must-grow", 0))
+		return error_set(
+			err, errno,
+			"the guest cannot grow its root file system (%s); check the image with e2fsck -f, or leave out --disk-size",
+			strerror(errno));
+	mount(NULL, NEW_ROOT, NULL, MS_REMOUNT, options);
+	return 0;
+}
+
 static int mount_root(struct error *err)
 {
 	/* The lazy zeroing and prefetching that ext4 starts by itself would only dirty the layer.
@@ -78,6 +101,8 @@ static int mount_root(struct error *err)
 				 errno == ENOENT || errno == ENODEV
 					 ? "its kernel needs virtio-blk and ext4 built in"
 					 : "check it with e2fsck -f");
+	if (setup_get("root-bytes", 0) && grow_root(setup_get("root-bytes", 0), options, err) < 0)
+		return -1;
 	/* A chroot alone would stop user namespaces from working. */
 	if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
 		return error_sys(err, "cannot make the image the root");

@@ -142,22 +142,28 @@ static void put_command(struct buf *out, const char *const *argv, const tinyvm_c
 {
 	const char *user = config_text(config, "user"), *workdir = config_text(config, "workdir");
 	size_t begun = frame_begin(out, AGENT_EXEC);
-	uint32_t argc = 0, envc = 0;
+	uint32_t argc = 0, envc = 0, fallbacks = 0;
 
 	while (argv && argv[argc])
 		argc++;
 	while (tinyvm_config_get(config, "env", envc))
 		envc++;
+	while (tinyvm_config_get(config, "fallback-env", fallbacks))
+		fallbacks++;
 	buf_put_u32(out, flags);
 	put_window(out, tinyvm_config_number(config, "tty-size"));
 	buf_put_u64(out, tinyvm_config_number(config, "timeout"));
 	buf_put_string(out, user ? user : "");
 	buf_put_string(out, workdir ? workdir : "");
 	buf_put_u32(out, argc);
-	buf_put_u32(out, envc);
+	buf_put_u32(out, envc + fallbacks);
 	for (uint32_t i = 0; i < argc + envc; i++)
 		buf_put_string(out,
 			       i < argc ? argv[i] : tinyvm_config_get(config, "env", i - argc));
+	for (uint32_t i = 0; i < fallbacks; i++) {
+		buf_put_u8(out, AGENT_FALLBACK_MARK);
+		buf_put_string(out, tinyvm_config_get(config, "fallback-env", i));
+	}
 	frame_end(out, begun);
 }
 

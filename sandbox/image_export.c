@@ -49,15 +49,22 @@ static int open_layer(int dir_fd, const char *file, struct level *level, struct 
 	return 0;
 }
 
-static int open_levels(int dir_fd, struct export *export, struct error *err)
+static int open_levels(const struct store *store, int dir_fd, struct export *export,
+		       struct error *err)
 {
+	AUTO_RECORD tinyvm_record settings = {0};
 	struct level *own = &export->levels[OWN], *frozen = &export->levels[FROZEN],
 		     *base = &export->levels[BASE];
 
-	if (open_layer(dir_fd, STORE_LAYER, own, err) < 0 ||
-	    (open_layer(dir_fd, "frozen", frozen, err) < 0 && err->code != ENOENT))
+	if (store_has(store, STORE_MANIFEST))
+		return error_set(
+			err, EBUSY,
+			"it is hibernated, so some of its files are only in its memory; start it, and then stop it");
+	if (store_read_record(store, STORE_SETTINGS, &settings, err) < 0 ||
+	    open_layer(dir_fd, STORE_LAYER, own, err) < 0 ||
+	    (*record_text(&settings, "from") && open_layer(dir_fd, STORE_FROZEN, frozen, err) < 0))
 		return -1;
-	if (frozen->bitmap && frozen->layout.disk_bytes != own->layout.disk_bytes)
+	if (frozen->bitmap && frozen->layout.disk_bytes > own->layout.disk_bytes)
 		return error_set(err, EINVAL, "its layers differ in size, so one is damaged");
 	base->fd = openat(dir_fd, STORE_BASE, O_RDONLY | O_CLOEXEC);
 	off_t end = base->fd < 0 ? -1 : lseek(base->fd, 0, SEEK_END);
@@ -75,7 +82,7 @@ static const struct level *level_at(const struct export *export, uint64_t offset
 	uint64_t block = offset / BLOCK;
 
 	while (level < &export->levels[BASE] &&
-	       !(level->bitmap && level->bitmap[block / 8] & 1 << block % 8))
+	       !(offset < level->layout.disk_bytes && level->bitmap[block / 8] & 1 << block % 8))
 		level++;
 	return level;
 }
@@ -161,7 +168,7 @@ int tinyvm_image_export(tinyvm *vm, const char *path, tinyvm_image_progress_fn *
 					 err, EBUSY,
 					 "sandbox '%s' is running, so its disk is changing; stop it first",
 					 vm->store.name);
-	int result = open_levels(claim.dir_fd, &export, err);
+	int result = open_levels(&vm->store, claim.dir_fd, &export, err);
 
 	if (!result)
 		result = write_image(&export, path, err);

@@ -47,8 +47,9 @@ static const char *find_share(const tinyvm_config *config, const char *like)
 
 int saved_settings_check(const tinyvm_config *saved, const tinyvm_config *wanted, struct error *err)
 {
-	static const char *const fixed[] = {"cpus", "mem", "kernel",  "cmdline", "disk",
-					    "net",  "ip",  "gateway", "dns",	 "guest-pause"};
+	static const char *const fixed[] = {"cpus", "mem",	   "kernel",   "cmdline",
+					    "disk", "net",	   "ip",       "gateway",
+					    "dns",  "guest-pause", "disk-size"};
 
 	for (size_t i = 0; i < ARRAY_SIZE(fixed); i++) {
 		const char *was = config_text(saved, fixed[i]);

@@ -16,6 +16,7 @@ static int add_disk(struct vm *vm, const struct monitor_disk *disk, const int *f
 	char name[] = {'v', 'd', (char)('a' + vm->virtio_count), '\0'};
 	struct disk_config config = {
 		.size_bytes = disk->size_bytes,
+		.added_bytes = disk->added_bytes,
 		.read_only = disk->read_only,
 		.layer_fd = disk->layer_fd < 0 ? -1 : fds[disk->layer_fd],
 		.throwaway = disk->throwaway,

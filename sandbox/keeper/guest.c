@@ -274,6 +274,7 @@ static int queue_setup(struct buf *out)
 	setup_put(out, "seed", seed_text);
 	network_describe(out);
 	shares_describe(out);
+	storage_describe(out);
 	describe_image(out, "env");
 	for (size_t i = 0; (value = tinyvm_config_get(&keeper.config, "added-env", i)); i++)
 		setup_put(out, "env", value);

@@ -89,6 +89,8 @@ void life_finish(void);
 /* Chooses the name, takes the lock, and for a restart loads the stored settings. */
 int storage_claim(struct error *err);
 int storage_add_disks(struct launch *launch, struct error *err);
+/* Tells the agent how large the root file system is to be. */
+void storage_describe(struct buf *setup);
 int storage_store_settings(struct error *err);
 /* A file with no name, beside the sandbox's others. */
 int storage_open_scratch(struct error *err);

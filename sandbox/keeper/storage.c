@@ -13,7 +13,8 @@
 /* Shared with the monitor, whose I/O ring can keep a file open, and so locked, past its exit. */
 static int locked_fds[MONITOR_MAX_DISKS + 1];
 static size_t locked_count;
-static uint64_t image_bytes;
+static uint64_t root_bytes;
+static bool root_is_grown, root_must_grow;
 static size_t first_extra; /* among the locked */
 
 static int load_settings(struct error *err)
@@ -140,6 +141,7 @@ static int create_stored_disk(const char *image, struct error *err)
 
 	if (layer_fd < 0 || fsync(parent_fd) < 0)
 		return error_sys(err, "cannot create a disk layer in %s", keeper.store.home);
+	size_bytes = MAX(size_bytes, tinyvm_config_number(&keeper.config, "disk-size"));
 	return layer_format(layer_fd, size_bytes, err) < 0 ? -1 : storage_store_settings(err);
 }
 
@@ -158,6 +160,39 @@ static int open_stored_layer(struct error *err)
 			return fd;
 		nanosleep(&(struct timespec){.tv_nsec = 10 * NS_PER_MS}, NULL);
 	}
+}
+
+static int read_layer(const struct launch *launch, int index, struct layer_layout *layout,
+		      struct error *err)
+{
+	return index < 0 ? 0 : layer_read_layout(launch->fds[index], layout, err);
+}
+
+/* The disk is as large as the largest of its files, or as --disk-size. */
+static int size_root(const struct launch *launch, struct monitor_disk *disk, struct error *err)
+{
+	uint64_t image_bytes = disk->size_bytes,
+		 wanted = tinyvm_config_number(&keeper.config, "disk-size");
+	struct layer_layout own = {0}, frozen = {0};
+
+	if (read_layer(launch, keeper.persistent ? disk->layer_fd : -1, &own, err) < 0 ||
+	    read_layer(launch, disk->frozen_fd, &frozen, err) < 0)
+		return -1;
+	uint64_t present = MAX(image_bytes, MAX(own.disk_bytes, frozen.disk_bytes));
+
+	/* A stored one is behind if a start has grown the layer and then failed. */
+	if (wanted < present && *record_text(&keeper.request, "setting.disk-size"))
+		return error_set(err, EINVAL,
+				 "a disk only grows, and this one is %" PRIu64
+				 "M; give a larger --disk-size, or none",
+				 ALIGN_UP(present, MIB) / MIB);
+	root_bytes = disk->size_bytes = MAX(present, wanted);
+	disk->added_bytes = root_bytes - image_bytes;
+	root_is_grown = wanted || disk->added_bytes;
+	root_must_grow = keeper.restarted ? root_bytes > present : wanted;
+	if (!keeper.persistent || own.disk_bytes == root_bytes)
+		return 0;
+	return layer_grow(launch->fds[disk->layer_fd], &own, root_bytes, err);
 }
 
 static int add_root(struct launch *launch, const char *image, struct error *err)
@@ -179,13 +214,14 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 	disk->layer_fd = keeper.persistent ? add_locked(launch, open_stored_layer(err))
 					   : launch_add_fd(launch, storage_open_scratch(err));
 	disk->frozen_fd = -1;
-	image_bytes = disk->size_bytes;
 	first_extra = locked_count;
-	if (disk->layer_fd < 0 || keeper.bare || !config_text(&keeper.config, "from"))
-		return MIN(disk->layer_fd, 0);
+	if (disk->layer_fd < 0)
+		return -1;
+	if (keeper.bare || !config_text(&keeper.config, "from"))
+		return size_root(launch, disk, err);
 	disk->frozen_fd = launch_add_fd(
 		launch, open_frozen(keeper.persistent ? &keeper.store : &keeper.origin, err));
-	return MIN(disk->frozen_fd, 0);
+	return disk->frozen_fd < 0 ? -1 : size_root(launch, disk, err);
 }
 
 static int add_extra(struct launch *launch, const char *text, struct error *err)
@@ -224,9 +260,18 @@ int storage_add_disks(struct launch *launch, struct error *err)
 	return 0;
 }
 
+void storage_describe(struct buf *setup)
+{
+	char number[24];
+
+	snprintf(number, sizeof(number), "%" PRIu64, root_bytes);
+	setup_put(setup, "root-bytes", root_is_grown ? number : NULL);
+	setup_put(setup, "must-grow", root_must_grow ? "true" : NULL);
+}
+
 int storage_image(uint64_t *size_bytes)
 {
-	*size_bytes = image_bytes;
+	*size_bytes = root_bytes;
 	return locked_fds[0];
 }
 

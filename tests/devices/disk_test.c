@@ -238,6 +238,55 @@ TEST(a_file_size_limit_fails_the_write_on_both_engines)
 	}
 }
 
+/* The image's file goes on past its end, as it does with a label. */
+static void end_image_at(size_t offset)
+{
+	rig.config.added_bytes = WINDOW_BYTES - offset;
+	memset(model + offset, 0, WINDOW_BYTES - offset);
+}
+
+TEST(past_the_image_a_larger_disk_has_zeros_until_they_are_written)
+{
+	FOR_SEEDS (40) {
+		start(random_below(2) ? RIG_LAYER : RIG_THROWAWAY, RIG_FAKE);
+		end_image_at(SECTOR * random_below(WINDOW_SECTORS));
+		assert_ok(rig_open(RIG_FAKE));
+		for (int round = 0; round < 6; round++) {
+			fake_io.unsteady = true;
+			rig_expect_window(model);
+			run_batch();
+		}
+	}
+}
+
+TEST(a_layer_that_grows_keeps_its_blocks_whatever_a_crash_left_behind_it)
+{
+	struct layer_layout old = rig.disk.layout;
+	uint64_t added_bytes = GIB, far_offset = WINDOW_BYTES + 200 * MIB;
+	static const uint8_t zeros[BLOCK];
+
+	submit_write(&jobs[0], SECTOR, 9 * BLOCK);
+	drain();
+	assert_int_equal(rig_do(DISK_FLUSH, 0, NULL, 0), 0);
+	assert_fails(layer_grow(rig.files[LAYER], &old, old.disk_bytes + SECTOR, &check_err),
+		     "larger");
+	memset(data, 0xff, WINDOW_BYTES);
+	assert_int_equal(
+		io_pwrite_all(rig.files[LAYER], data, WINDOW_BYTES,
+			      layer_layout_for(old.disk_bytes + added_bytes).bitmap_offset),
+		0);
+	assert_int_equal(io_pwrite_all(rig.files[LAYER], data, BLOCK,
+				       old.data_offset + WINDOW_START + far_offset),
+			 0);
+	assert_ok(layer_grow(rig.files[LAYER], &old, old.disk_bytes + added_bytes, &check_err));
+	rig.config.size_bytes += added_bytes;
+	rig.config.added_bytes = added_bytes;
+	assert_ok(rig_open(RIG_FAKE));
+	rig_expect_window(model);
+	assert_int_equal(rig_do(DISK_READ, far_offset, data, BLOCK), 0);
+	assert_memory_equal(data, zeros, BLOCK);
+}
+
 TEST(a_layer_with_any_header_byte_changed_is_refused)
 {
 	for (uint64_t offset = 0; offset < 40; offset++) {

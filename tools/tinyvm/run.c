@@ -4,11 +4,14 @@
 #include "tools/tinyvm/cli.h"
 #include "tools/tinyvm/terminal.h"
 
-static bool is_passed_on(const char *pair, bool has_terminal)
+/* The terminal is ours, but an image knows best which locales it has. */
+static int pass_on(tinyvm_config *config, const char *pair, bool has_terminal, struct error *err)
 {
-	if (!strncmp(pair, "TERM=", 5) || !strncmp(pair, "COLORTERM=", 10))
-		return has_terminal;
-	return !strncmp(pair, "LANG=", 5) || !strncmp(pair, "LC_", 3);
+	if (has_terminal && (!strncmp(pair, "TERM=", 5) || !strncmp(pair, "COLORTERM=", 10)))
+		return add_default_variable(config, pair, err);
+	if (!strncmp(pair, "LANG=", 5) || !strncmp(pair, "LC_", 3))
+		return tinyvm_config_set(config, "fallback-env", pair, err);
+	return 0;
 }
 
 static int copy_window(tinyvm_config *config, struct error *err)
@@ -45,8 +48,7 @@ static int add_surroundings(tinyvm_config *config, struct error *err)
 	bool has_terminal = tinyvm_config_number(config, "tty");
 
 	for (char **pair = environ; *pair; pair++) {
-		if (strchr(*pair, '=') && is_passed_on(*pair, has_terminal) &&
-		    add_default_variable(config, *pair, err) < 0)
+		if (strchr(*pair, '=') && pass_on(config, *pair, has_terminal, err) < 0)
 			return -1;
 	}
 	return has_terminal ? copy_window(config, err) : 0;
