@@ -69,10 +69,10 @@ static void fail_pending(struct fs_device *fs)
 		answer_with_error(pending_at(fs, age));
 }
 
+/* It ends, if it has not yet, and the keeper then stops the sandbox and gives the cause. */
 static void lose_server(struct fs_device *fs)
 {
-	device_warn(&fs->virtio.device,
-		    FS_PROGRAM " has stopped; shared directories fail until the sandbox restarts");
+	shutdown(fs->fd, SHUT_RDWR);
 	loop_unwatch(fs->virtio.device.host->loop, fs->fd);
 	fail_pending(fs);
 	fs->pending_count = 0;

@@ -144,7 +144,6 @@ TEST(once_the_server_is_gone_every_request_fails)
 	expect_failed(1);
 	offer(REQUESTS, HEADER_BYTES, 16);
 	expect_failed(2);
-	assert_int_equal(driver.warning_count, 1);
 }
 
 TEST(a_malformed_reply_ends_the_relay)
@@ -153,6 +152,8 @@ TEST(a_malformed_reply_ends_the_relay)
 	send_reply_header(FS_MAX_MESSAGE_BYTES + 1);
 	driver_run();
 	expect_failed(1);
+	drain();
+	assert_int_equal(recv(server_fd, wire, 1, MSG_DONTWAIT), 0);
 }
 
 TEST(quiescing_finishes_what_the_server_has)
