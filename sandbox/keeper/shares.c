@@ -1,31 +1,116 @@
 /* Opens the shared directories, and starts tinyvm-fs on them. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "common/fs_proto.h"
 #include "sandbox/keeper/keeper.h"
 
 static struct child server;
 
-/*
- * Adds a pattern for one of tinyvm's own files if it lies in the share. A guest that could write
- * there could choose what the next VM is given.
- */
-static int guard_own_file(struct buf *words, const char *share, const char *option,
-			  const char *path, struct error *err)
+/* The rest of a resolved path after the directory: empty or from a slash on. NULL if outside. */
+static const char *beneath(const char *directory, const char *path)
 {
-	AUTO_FREE char *real = path && *path == '/' ? realpath(path, NULL) : NULL;
-	size_t length = strcmp(share, "/") ? strlen(share) : 0;
+	size_t length = strcmp(directory, "/") ? strlen(directory) : 0;
 
-	if (!real || strncmp(real, share, length) != 0 || (real[length] && real[length] != '/'))
-		return 0;
-	if (!real[length])
-		return error_set(err, EINVAL, "%s is tinyvm's own, and cannot be shared", share);
+	return !strncmp(path, directory, length) && strchr("/", path[length]) ? path + length
+									      : NULL;
+}
+
+/* Finds where the next symbolic link along an absolute path lies, after the first `*done` bytes. */
+static bool next_link(const char *path, size_t *done, char place[2 * PATH_MAX])
+{
+	while (path[*done]) {
+		size_t slash = *done;
+		char part[PATH_MAX];
+		struct stat st;
+
+		*done += 1 + strcspn(path + slash + 1, "/");
+		snprintf(part, sizeof(part), "%.*s", (int)*done, path);
+		if (*done >= sizeof(part) || lstat(part, &st) < 0 || !S_ISLNK(st.st_mode))
+			continue;
+		part[slash] = *place = '\0';
+		if (!slash || realpath(part, place)) {
+			snprintf(strchr(place, '\0'), PATH_MAX, "/%s", part + slash + 1);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void add_literal_rule(struct buf *words, const char *option, const char *share,
+			     const char *path)
+{
+	const char *rest = beneath(share, path);
+
+	if (!rest || !*rest)
+		return;
 	buf_put_string(words, option);
-	for (const char *at = real + length; *at; at++)
-		buf_printf(words, strchr("*?[", *at) ? "[%c]" : "%c", *at);
+	for (; *rest; rest++)
+		buf_printf(words, strchr("*?[\\", *rest) ? "\\%c" : "%c", *rest);
 	buf_put_u8(words, '\0');
+}
+
+static void guard_path(struct buf *words, const char *option, const char *share, const char *path)
+{
+	char place[2 * PATH_MAX];
+
+	if (*path != '/')
+		return;
+	if (realpath(path, place))
+		add_literal_rule(words, option, share, place);
+	for (size_t done = 0; next_link(path, &done, place);)
+		add_literal_rule(words, "--protect", share, place);
+}
+
+static void host_directory(const char *share, char path[PATH_MAX])
+{
+	snprintf(path, PATH_MAX, "%.*s", (int)share_split(share).host_length, share);
+}
+
+/* A guest that could change these, or a link to one, could choose what the next VM is given. */
+static void guard_own_files(struct buf *words, const char *share)
+{
+	static const char *const keys[] = {"image", "kernel", "disk", "ca"};
+	const char *text;
+
+	guard_path(words, "--hide", share, keeper.store.home);
+	for (size_t key = 0; key < ARRAY_SIZE(keys); key++) {
+		for (size_t i = 0; (text = tinyvm_config_get(&keeper.config, keys[key], i)); i++) {
+			const char *mode = strrchr(text, ':');
+			bool has_mode = !strcmp(keys[key], "disk") && mode &&
+					(!strcmp(mode, ":ro") || !strcmp(mode, ":rw"));
+			char path[PATH_MAX];
+
+			snprintf(path, sizeof(path), "%.*s",
+				 (int)(has_mode ? (size_t)(mode - text) : strlen(text)), text);
+			guard_path(words, "--protect", share, path);
+		}
+	}
+}
+
+/*
+ * A directory that lies in a writable share cannot be protected without freezing what it holds, so
+ * an earlier guest may have put a link to anywhere in its place.
+ */
+static int refuse_links_in(const char *writable, struct error *err)
+{
+	const char *text;
+
+	for (size_t i = 0; (text = tinyvm_config_get(&keeper.config, "share", i)); i++) {
+		char given[PATH_MAX], link[2 * PATH_MAX];
+
+		host_directory(text, given);
+		for (size_t done = 0; next_link(given, &done, link);) {
+			if (beneath(writable, link))
+				return error_set(
+					err, ELOOP,
+					"cannot share %s: %s is a link that a guest can change; name the directory itself",
+					given, link);
+		}
+	}
 	return 0;
 }
 
@@ -33,21 +118,22 @@ static int guard_own_file(struct buf *words, const char *share, const char *opti
 static int add_share(struct buf *words, const char *text, struct error *err)
 {
 	struct share share = share_split(text);
-	AUTO_FREE char *given = strndup(text, share.host_length);
-	AUTO_FREE char *path = given ? realpath(given, NULL) : NULL;
-	AUTO_CLOSE int fd = path ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+	char home[PATH_MAX], given[PATH_MAX], path[PATH_MAX];
 
-	if (!path || fd < 0)
+	host_directory(text, given);
+	AUTO_CLOSE int fd =
+		realpath(given, path) ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+
+	if (fd < 0)
 		return error_set(err, errno, "cannot share %s: %s; give a directory that exists",
-				 given ? given : text, strerror(errno));
+				 given, strerror(errno));
+	if (realpath(keeper.store.home, home) && beneath(home, path))
+		return error_set(err, EINVAL, "%s is tinyvm's own, and cannot be shared", path);
+	if (!share.read_only && refuse_links_in(path, err) < 0)
+		return -1;
 	buf_put_string(words, share.read_only ? "--share-ro" : "--share");
 	buf_put_string(words, path);
-	if (guard_own_file(words, path, "--hide", keeper.store.home, err) < 0 ||
-	    guard_own_file(words, path, "--protect", config_text(&keeper.config, "image"), err) <
-		    0 ||
-	    guard_own_file(words, path, "--protect", config_text(&keeper.config, "kernel"), err) <
-		    0)
-		return -1;
+	guard_own_files(words, path);
 	return take_fd(&fd);
 }
 
@@ -65,12 +151,15 @@ int shares_attach(struct launch *launch, struct error *err)
 		return error_sys(err, "cannot start " FS_PROGRAM);
 	launch->config.fs_fd = launch_add_fd(launch, ends[0]);
 	fds[0] = ends[1];
-	while (!result && count < ARRAY_SIZE(fds) &&
-	       (text = tinyvm_config_get(&keeper.config, "share", count - 1)))
-		result = MIN(fds[count++] = add_share(&words, text, err), 0);
+	/* The last rule wins, so none of these can lift those on tinyvm's own files. */
 	child_add_options(&words, "hide");
 	child_add_options(&words, "protect");
 	child_add_options(&words, "unprotect");
+	while (!result && count < ARRAY_SIZE(fds) &&
+	       (text = tinyvm_config_get(&keeper.config, "share", count - 1))) {
+		fds[count] = add_share(&words, text, err);
+		result = fds[count++] < 0 ? -1 : 0;
+	}
 	if (!result)
 		result = child_start(&server, FS_PROGRAM, &words, fds, count, err);
 	while (count)
