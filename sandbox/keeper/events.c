@@ -18,6 +18,17 @@ struct watcher {
 static LIST_HEAD(, watcher) watchers;
 static struct buf history;
 
+/* Whoever joined a project's sandbox has as much right to it as the run that started it. */
+static void lose_owner(void)
+{
+	guest_catch_up();
+	if (tinyvm_config_number(&keeper.config, "per-project") && keeper.agent_connects > 1 &&
+	    keeper.sessions)
+		keeper.stops_when_idle = true;
+	else
+		life_stop(keeper.needs_sync ? AGENT_KILL_DELAY_MS : 0);
+}
+
 static void on_watcher(void *context, uint32_t events)
 {
 	struct watcher *watcher = context;
@@ -28,7 +39,7 @@ static void on_watcher(void *context, uint32_t events)
 	loop_close(&keeper.loop, &watcher->fd);
 	free(watcher);
 	if (was_owner)
-		life_stop(keeper.needs_sync ? AGENT_KILL_DELAY_MS : 0);
+		lose_owner();
 }
 
 static void tell(const struct watcher *watcher, const struct buf *frames)

@@ -1,58 +1,180 @@
 #!/usr/bin/env bash
 # Prints settings, one "KEY VALUE" a line, that let a guest use this host's apt, npm and pip mirrors.
 #
-# The tools are asked from the root directory: a project's own settings are the guest's to write.
-# User names and passwords in a mirror's address are left out.
+# A sandbox's start waits for this, so it reads the tools' settings and does not run the tools. It
+# reads none of a project's, which are the guest's to write, and passes on no user name or password.
 set -u
+shopt -s nullglob nocasematch
 cd / || exit
 
-without_login() { sed -E 's#^(https?://)[^/]*@#\1#'; }
+PRIVATE='^(10|172\.(1[6-9]|2[0-9]|3[01])|192\.168|100\.(6[4-9]|[7-9][0-9]|1[01][0-9]|12[0-7]))\.'
+declare -A servers=() settings=()
 
-apt_urls() {
-	command -v apt-get >/dev/null || return 0
-	apt-get indextargets --no-release-info --format "\$(REPO_URI)" 2>/dev/null
-}
-
-npm_urls() {
-	command -v npm >/dev/null || return 0
-	npm config get registry 2>/dev/null
-}
-
-# Its help names the index in force, whether that was set or is pip's own default.
-pip_urls() {
-	local pip
-	pip=$(command -v pip3 || command -v pip) || return 0
-	COLUMNS=1000 "$pip" install --help 2>/dev/null | grep -e '--index-url' | grep -oE 'https?://[^ )]+' | head -n 1
-}
-
-# An allowed name may resolve to a private address only if that address is allowed too.
+# Notes a URL's server, and leaves the URL without its login in $plain. Fails if a guest cannot use it.
 allow() {
-	local host=${1#*://} port=443 address
-	host=${host%%/*}
-	[[ $1 == http:* ]] && port=80
-	[[ $host == *:* ]] && port=${host##*:}
-	host=${host%%:*}
-	[[ $host =~ ^[A-Za-z0-9][A-Za-z0-9.-]*$ && $port =~ ^[0-9]+$ ]] || return 1
+	[[ $1 =~ ^(https?)://([^/]*@)?([a-z0-9][a-z0-9.-]*)(:([0-9]+))?(/.*)?$ ]] || return 1
+	local scheme=${BASH_REMATCH[1],,} host=${BASH_REMATCH[3]} port=${BASH_REMATCH[5]}
+	plain=$scheme://$host${BASH_REMATCH[4]}${BASH_REMATCH[6]}
 	[[ $host != localhost && $host != 127.* ]] || return 1
-	echo "added-allow $host:$port"
-	timeout 2 getent ahostsv4 "$host" | cut -d' ' -f1 | sort -u |
-		grep -E '^(10|172\.(1[6-9]|2[0-9]|3[01])|192\.168|100\.(6[4-9]|[7-9][0-9]|1[01][0-9]|12[0-7]))\.' |
-		while read -r address; do echo "added-allow $address:$port"; done
+	[ -n "$port" ] || if [ "$scheme" = http ]; then port=80; else port=443; fi
+	servers[$host:$port]=1
 }
 
-# use LISTER [VARIABLE]
-use() {
-	local url
-	"$1" | grep -E '^https?://' | without_login | sort -u | while read -r url; do
-		if allow "$url" && [ -n "${2:-}" ]; then
-			echo "added-env $2=$url"
+# pass_on VARIABLE URL...
+pass_on() {
+	local url usable=()
+	for url in "${@:2}"; do
+		# npm would fill in ${NAME}, which may well be a token.
+		! allow "$url" || [[ $plain == *\$* ]] || usable+=("$plain")
+	done
+	[ ${#usable[@]} -eq 0 ] || echo "added-env $1=${usable[*]}"
+}
+
+# Sets $lines to those of the files that exist, without comments and line ends.
+read_lines() {
+	local file line
+	lines=()
+	for file; do
+		[[ -f $file && -r $file ]] || continue
+		while IFS= read -r line || [ -n "$line" ]; do
+			[[ $line =~ ^[[:space:]]*[#\;] ]] || lines+=("${line%$'\r'}")
+		done <"$file"
+		lines+=('')
+	done
+}
+
+# Sets $settings from INI files, by SECTION.KEY. A later file wins, and an indented line continues.
+read_settings() {
+	local line section='' key=''
+	settings=()
+	read_lines "$@"
+	for line in "${lines[@]}"; do
+		if [[ $line =~ ^\[(.*)\] ]]; then
+			section=${BASH_REMATCH[1]} key=
+		elif [[ $line =~ ^[[:space:]]*(@[^=\ ]+|[a-z_-]+)[[:space:]]*(=|:\ )[[:space:]]*(.*) ]]; then
+			key=$section.${BASH_REMATCH[1]//_/-}
+			settings[$key]=${BASH_REMATCH[3]//[\"\']/}
+		elif [[ -n $key && $line == [[:space:]]* ]]; then
+			settings[$key]+=$line
 		fi
 	done
 }
 
-{
-	use apt_urls &
-	use npm_urls npm_config_registry &
-	use pip_urls PIP_INDEX_URL &
-	wait
-} </dev/null | sort -u
+# Sets $prefixes to where a program may be installed: above each folder on the PATH that has it.
+find_prefixes() {
+	local folder folders
+	prefixes=()
+	IFS=: read -ra folders <<<"$PATH"
+	for folder in "${folders[@]}"; do
+		[[ $folder != /* || ! -x $folder/$1 ]] || prefixes+=("$folder/..")
+	done
+}
+
+# find_text PATTERN FILE...: matches the first of the files that can, for BASH_REMATCH.
+find_text() {
+	local file text
+	for file in "${@:2}"; do
+		[[ -f $file && -r $file ]] || continue
+		read -rN 1000000 text <"$file"
+		[[ ! $text =~ $1 ]] || return 0
+	done
+	return 1
+}
+
+use_apt_source() {
+	local line lines
+	if [[ $1 == mirror+file:* ]]; then
+		read_lines "${1#*:}"
+		for line in "${lines[@]}"; do allow "${line%%[[:space:]]*}"; done
+	else
+		allow "$1"
+	fi
+}
+
+use_apt() {
+	local line url urls=() enabled=yes
+	read_lines /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}
+	for line in "${lines[@]}"; do
+		if [[ $line =~ ^[[:space:]]*deb[[:space:]]+(\[[^]]*\][[:space:]]*)?([^[:space:]]+) ]]; then
+			use_apt_source "${BASH_REMATCH[2]}"
+		elif [[ $line == URIs:* ]]; then
+			read -ra urls <<<"${line#*:}"
+		elif [[ $line == Enabled:*no* ]]; then
+			enabled=
+		elif [ -z "$line" ]; then
+			for url in "${urls[@]}"; do [ -z "$enabled" ] || use_apt_source "$url"; done
+			urls=() enabled=yes
+		fi
+	done
+}
+
+# With no setting, a tool's own files name its default.
+use_npm() {
+	local key registry roots
+	find_prefixes npm
+	roots=("${prefixes[@]/%//lib/node_modules/npm}" "${prefixes[@]/%//share/nodejs/npm}")
+	read_settings "${roots[@]/%//npmrc}" /etc/npmrc "${prefixes[@]/%//etc/npmrc}" \
+		"${npm_config_globalconfig:-${NPM_CONFIG_GLOBALCONFIG:-}}" \
+		"${npm_config_userconfig:-${NPM_CONFIG_USERCONFIG:-${HOME:-}/.npmrc}}"
+	for key in "${!settings[@]}"; do
+		[[ $key != .@*:registry ]] || allow "${settings[$key]%%[[:space:]]*}"
+	done
+	registry=${npm_config_registry:-${NPM_CONFIG_REGISTRY:-${settings[.registry]:-}}}
+	if [ -n "$registry" ]; then
+		pass_on npm_config_registry "${registry%%[[:space:]]*}"
+	elif find_text "\\('registry', \\{[[:space:]]*default: '([^']+)'" \
+		"${roots[@]/%//node_modules/@npmcli/config/lib/definitions/definitions.js}" \
+		"${roots[@]/%//lib/utils/config/definitions.js}"; then
+		allow "${BASH_REMATCH[1]}"
+	elif [ ${#prefixes[@]} -gt 0 ]; then
+		# A version manager's stand-in, which alone knows where npm is.
+		allow "$(npm config get registry 2>/dev/null)"
+	fi
+}
+
+# pip_setting KEY VARIABLE: sets $words.
+pip_setting() { read -ra words <<<"${!2:-${settings[install.$1]:-${settings[global.$1]:-}}}"; }
+
+use_pip() {
+	local prefix words indexes files=() default
+	read_settings /etc/xdg/pip/pip.conf /etc/pip.conf "${HOME:-}/.pip/pip.conf" \
+		"${XDG_CONFIG_HOME:-${HOME:-}/.config}/pip/pip.conf" "${PIP_CONFIG_FILE:-}"
+	pip_setting trusted-host PIP_TRUSTED_HOST
+	[ ${#words[@]} -eq 0 ] || echo "added-env PIP_TRUSTED_HOST=${words[*]}"
+	pip_setting extra-index-url PIP_EXTRA_INDEX_URL
+	pass_on PIP_EXTRA_INDEX_URL "${words[@]}"
+	indexes=${words[*]}
+	pip_setting index-url PIP_INDEX_URL
+	pass_on PIP_INDEX_URL "${words[@]}"
+
+	# The default index keeps its files on a second host.
+	find_prefixes pip3
+	for prefix in "${prefixes[@]}"; do
+		files+=("$prefix"/{.,versions/*}/lib/python3*/*-packages/pip/_internal/models/index.py)
+	done
+	find_text 'PyPI = PackageIndex\([[:space:]]*"([^"]+)/",[[:space:]]*file_storage_domain="([^"]+)"' \
+		"${files[@]}" || return 0
+	default=("${BASH_REMATCH[@]}")
+	if [[ "$indexes ${words[*]:-${default[1]}/}" == *"${default[1]}/"* ]]; then
+		allow "${default[1]}"
+		allow "https://${default[2]}"
+	fi
+}
+
+# An allowed name may resolve to a private address only if that address is allowed too.
+allow_private_addresses() {
+	local address kind
+	RES_OPTIONS=attempts:1 getent ahostsv4 "${1%:*}" | while read -r address kind _; do
+		[[ $kind != STREAM || ! $address =~ $PRIVATE || $address == "${1%:*}" ]] ||
+			echo "added-allow $address:${1##*:}"
+	done
+}
+
+use_apt
+use_npm
+use_pip
+for server in "${!servers[@]}"; do
+	echo "added-allow $server"
+	allow_private_addresses "$server" &
+done
+wait

@@ -3,9 +3,12 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "common/io.h"
 #include "sandbox/spawn.h"
+#include "sandbox/values.h"
 #include "tools/tinyvm/cli.h"
 
 #define GUEST_WORKSPACE "/workspace"
@@ -171,26 +174,70 @@ static int add_workspace(tinyvm_config *config, struct error *err)
 		       : tinyvm_config_set(config, "workdir", GUEST_WORKSPACE, err);
 }
 
+/* Whether the binding's variable is set, and the user has not bound it elsewhere. */
+static bool secret_is_wanted(const tinyvm_config *config, const char *binding)
+{
+	size_t length = strcspn(binding, "@");
+	char name[NAME_MAX + 1];
+	const char *text;
+
+	for (size_t i = 0; (text = tinyvm_config_get(config, "secret", i)); i++) {
+		if (!strncmp(text, binding, length + 1))
+			return false;
+	}
+	snprintf(name, sizeof(name), "%.*s", (int)length, binding);
+	text = getenv(name);
+	return text && *text;
+}
+
 static int add_secrets_that_are_set(tinyvm_config *config, struct error *err)
 {
 	const char *binding;
 
 	for (size_t i = 0; (binding = tinyvm_config_get(config, "secret-if-set", i)); i++) {
-		AUTO_FREE char *name = strndup(binding, strcspn(binding, "@") + 1);
-		const char *own;
-		size_t j = 0;
-
-		if (!name)
-			return error_set(err, ENOMEM, "out of memory");
-		while ((own = tinyvm_config_get(config, "secret", j++)) &&
-		       strncmp(own, name, strlen(name)) != 0)
-			;
-		name[strlen(name) - 1] = '\0';
-		if (!own && getenv(name) && *getenv(name) &&
+		if (secret_is_wanted(config, binding) &&
 		    tinyvm_config_set(config, "secret", binding, err) < 0)
 			return -1;
 	}
 	return 0;
+}
+
+static bool guest_has_path(const tinyvm_config *config, const char *path)
+{
+	const char *text;
+
+	for (size_t i = 0; (text = tinyvm_config_get(config, "share", i)); i++) {
+		struct share share = share_split(text);
+
+		if (!strncmp(path, share.guest, share.guest_length) &&
+		    strchr("/", path[share.guest_length]))
+			return true;
+	}
+	return false;
+}
+
+/* Its repository lies elsewhere, and holds more than the user has offered, so it is only named. */
+static void explain_linked_worktree(const tinyvm_config *config, const char *text)
+{
+	static const char label[] = "gitdir: ";
+	int length = (int)share_split(text).host_length;
+	AUTO_BUF struct buf path = {0}, link = {0};
+	struct stat st;
+
+	buf_printf(&path, "%.*s/.git", length, text);
+	if (path.failed || lstat((char *)buf_data(&path), &st) < 0 || !S_ISREG(st.st_mode) ||
+	    io_read_file(AT_FDCWD, (char *)buf_data(&path), PATH_MAX, &link) < 0 ||
+	    buf_size(&link) <= strlen(label))
+		return;
+	char *repository = (char *)buf_data(&link) + strlen(label);
+	char *end = strstr(repository, ".git/worktrees/");
+
+	if (!end || *repository != '/')
+		return;
+	end[strlen(".git")] = '\0';
+	if (!guest_has_path(config, repository))
+		say("%.*s is a linked worktree; for git to work in the guest, add --share %s:%s",
+		    length, text, repository, repository);
 }
 
 int profile_apply(struct invocation *call, struct error *err)
@@ -198,10 +245,13 @@ int profile_apply(struct invocation *call, struct error *err)
 	if (load_profile(call, err) < 0)
 		return -1;
 	tinyvm_config *config = call->config;
+	const char *share;
 
 	if ((tinyvm_config_number(config, "workspace") && add_workspace(config, err) < 0) ||
 	    (tinyvm_config_number(config, "git-identity") && add_git_identity(config, err) < 0))
 		return -1;
+	for (size_t i = 0; (share = tinyvm_config_get(config, "share", i)); i++)
+		explain_linked_worktree(config, share);
 	return add_secrets_that_are_set(config, err);
 }
 

@@ -1,0 +1,154 @@
+"""Profiles: a command's name brings a sandbox that is fit for it, one for each project."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import BUILD, IMAGE, PATIENCE, SMALL
+from mocks.resolver import addresses
+from world import FIRST, NO_NAME, NetworkCase, get
+
+KEY = "made-up-key-0123456789"
+LEAN = (*SMALL, "--cpus", "1", "--profile", "claude")
+# It stands in for the agent.
+CLAUDE = """#!/bin/sh
+echo $PWD $(id -u) $(nproc) $GIT_AUTHOR_NAME $GIT_COMMITTER_EMAIL $npm_config_registry | tee made ~/login
+echo $ANTHROPIC_API_KEY
+netprobe fetch npm.test 8080 1 1 <request | tail -n 1
+netprobe tcp second.test 80 2>&1
+"""
+
+
+def write(path, text, mode=0o644):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+    Path(path).chmod(mode)
+
+
+class ProfileCase(NetworkCase):
+    """The host has made-up mirrors, and each test a project of its own."""
+
+    def setUp(self):
+        super().setUp()
+        self.user, self.project = Path(self.env["HOME"]), Path(self.scratch, self._testMethodName)
+        self.project.mkdir()
+        self.addCleanup(self.user.mkdir)
+        self.addCleanup(shutil.rmtree, self.user)
+        self.addCleanup(self.remove_sandboxes)
+        write(self.user / ".npmrc", "registry = http://me:password@npm.test:8080/\n")
+        write(self.user / ".config/pip/pip.conf", "[global]\nindex-url = https://pip.test/simple\n")
+
+
+class Shipped(ProfileCase):
+    def run_lean(self, script, *options, **keywords):
+        return self.run_guest(script, *LEAN, *options, cwd=self.project, **keywords)
+
+    def test_a_command_called_claude_gets_the_project_its_mirrors_and_a_sandbox_that_is_kept(self):
+        write(self.user / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.invalid\n")
+        write(self.project / "claude", CLAUDE, 0o755)
+        (self.project / "request").write_bytes(get("npm.test"))
+        self.world.resolver.names["npm.test"] = addresses(FIRST)
+        first = self.tinyvm("run", "--boot-timeout", f"{PATIENCE}s", IMAGE, "--", "./claude", status=1,
+                            cwd=self.project, env={**self.env, "ANTHROPIC_API_KEY": KEY})
+        summary, placeholder, *network = first.stdout.decode().splitlines()
+        self.assertEqual(summary, "/workspace 1000 2 Ada ada@example.invalid http://npm.test:8080/")
+        self.assertEqual((self.project / "made").read_text(), summary + "\n")
+        self.assertNotIn(placeholder, ("", KEY))
+        self.assertEqual(network, ["hello from npm.test", NO_NAME])
+        name = self.tinyvm("ls", "-q").stdout.decode().strip()
+        self.assertRegex(first.stderr.decode(), rf"\Atinyvm: profile claude: sandbox {name}, .*ANTHROPIC_API_KEY.*\n"
+                                                rf"tinyvm: .* tinyvm allow {name} second.test\n\Z")
+        self.assertEqual(self.inspect(name)["settings"]["mem"], "4G")
+
+        second = self.run_lean("cat ~/login; echo ${ANTHROPIC_API_KEY-unset} $npm_config_registry")
+        self.assertEqual(second.stdout.decode(), f"{summary}\nunset http://npm.test:8080/\n")
+        self.assertIn(b"kept, and now differs in --cpus, --mem, --secret", second.stderr)
+        self.assertIn(b"network: none", self.run_lean("test ! -e ~/login", "--rm", "--net", "none").stderr)
+        self.assertEqual(self.tinyvm("ls", "-q").stdout.decode().split(), [name])
+
+    def test_a_second_run_joins_or_names_what_differs_and_outlives_the_first(self):
+        def start(script):
+            client = self.spawn("run", *LEAN, IMAGE, "--", "sh", "-c", f"echo $$; {script}", cwd=self.project)
+            return client, int(client.stdout.readline())
+
+        first, first_shell = start("read _")
+        self.assert_refused(["run", *LEAN, "--hide", ".env", IMAGE], "is running", "differs in --hide", "--rm",
+                            cwd=self.project)
+        self.assert_refused(["run", *LEAN, "busybox"], "differs in its image", cwd=self.project)
+        second, _ = start(f"while test -e /proc/{first_shell}; do sleep 0.2; done; sleep 3; echo alone")
+        first.kill()
+        output, remarks = second.communicate(timeout=PATIENCE)
+        self.assertEqual((second.returncode, output), (0, b"alone\n"), remarks)
+        self.assertIn(b"(joined)", remarks)
+        self.tinyvm("wait", self.tinyvm("ls", "-q").stdout.strip(), status=None)
+
+    def test_the_root_and_the_home_directory_are_not_shared(self):
+        for folder in "/", self.user, self.user.parent:
+            self.assert_refused(["run", IMAGE, "--", "claude"], "home directory", "project's directory", cwd=folder)
+
+
+class Own(ProfileCase):
+    def test_the_users_profile_beats_the_shipped_one_until_it_is_turned_off(self):
+        write(self.user / ".config/tinyvm/profiles/claude.ini", "[sandbox]\nenv = A=profile\nenv = B=profile\n")
+        write(self.project / "claude", "#!/bin/sh\necho $A $B\n", 0o755)
+        run = ("run", *SMALL, "-v", f"{self.project}:/p", "-e", "B=option")
+        chosen = self.tinyvm(*run, IMAGE, "--", "/p/claude")
+        self.assertEqual(chosen.stdout, b"profile option\n")
+        self.assertRegex(chosen.stderr, rb"\Atinyvm: profile claude: [^\n]*network: public[^\n]*\n\Z")
+        plain = self.tinyvm(*run, "--profile", "none", IMAGE, "--", "/p/claude")
+        self.assertEqual((plain.stdout, plain.stderr), (b"option\n", b""))
+
+    def test_a_missing_or_misspelt_profile_stops_the_start(self):
+        write(self.user / ".config/tinyvm/profiles/agent.ini", "[sandbox]\nalow = api.test\n")
+        self.assert_refused(["run", IMAGE, "--", "agent"], "agent.ini", "alow", "'allow'")
+        self.assert_refused(["run", "--profile", "absent", IMAGE], "no profile 'absent'", "absent.ini")
+
+
+class Mirrors(ProfileCase):
+    def setUp(self):
+        super().setUp()
+        self.tools = self.project / "tools"
+        for program in "npm", "pip3":
+            write(self.tools / "bin" / program, f"#!/bin/sh\necho >{self.project}/started\n", 0o755)
+        write(self.tools / "lib/node_modules/npm/node_modules/@npmcli/config/lib/definitions/definitions.js",
+              "  registry: new Definition('registry', {\n    default: 'https://default-npm.test/',\n")
+        write(self.tools / "lib/python3.9/site-packages/pip/_internal/models/index.py",
+              'PyPI = PackageIndex("https://default-pip.test/", file_storage_domain="files.test")\n')
+
+    def assert_finds(self, allowed, variables, **env):
+        lines = subprocess.check_output(
+            f"{BUILD}/libexec/tinyvm/host-mirrors", text=True, cwd=self.project, preexec_fn=self.world.enter,
+            env={**self.env, "PATH": f"{self.tools}/bin:{os.environ['PATH']}", **env}).splitlines()
+        self.assertCountEqual(lines, [f"added-allow {rule}" for rule in allowed.split()] +
+                              [f"added-env {name}={value}" for name, value in variables.items()])
+        self.assertFalse((self.project / "started").exists())
+
+    def test_settings_files_name_the_mirrors_and_their_logins_stay_behind(self):
+        apt = self.world.folder / "etc/apt"
+        self.addCleanup(shutil.rmtree, apt)
+        write(apt / "sources.list", "# deb http://old.test/ a b\ndeb [arch=amd64 trusted=yes] http://me:pw@apt.test a b")
+        write(apt / "sources.list.d/a.sources", "URIs: https://off.test\nEnabled: no\n\n"
+              "Types: deb\nURIs: https://one.test/debian mirror+file:/etc/apt/list\n")
+        write(apt / "list", "https://listed.test/debian\tpriority:1\n")
+        write(self.user / ".npmrc", '//npm.test/:_authToken=token\r\n@corp:registry=https://scope.test/\r\n'
+              'registry="https://me:pw@npm.test/all/"\r\n')
+        write(self.user / ".config/pip/pip.conf", "[global]\nindex-url = https://beaten.test/\ntrusted-host = pip.test\n"
+              "extra-index-url =\n  https://extra.test/a\n  http://localhost:3141/\n"
+              "[install]\nindex_url: http://me:pw@pip.test:3141/simple\n")
+        write(self.project / ".npmrc", "registry=https://guests-choice.test/\n")
+        self.world.resolver.names["pip.test"] = addresses("192.168.77.2")
+        self.assert_finds("apt.test:80 one.test:443 listed.test:443 scope.test:443 npm.test:443 extra.test:443 "
+                          "pip.test:3141 192.168.77.2:3141",
+                          {"npm_config_registry": "https://npm.test/all/", "PIP_TRUSTED_HOST": "pip.test",
+                           "PIP_INDEX_URL": "http://pip.test:3141/simple",
+                           "PIP_EXTRA_INDEX_URL": "https://extra.test/a"})
+
+    def test_the_environment_beats_the_files(self):
+        variables = {"npm_config_registry": "https://a.test/", "PIP_INDEX_URL": "https://b.test/"}
+        self.assert_finds("a.test:443 b.test:443", variables, **variables)
+
+    def test_with_no_settings_the_tools_own_hosts_are_allowed(self):
+        for name in ".npmrc", ".config/pip/pip.conf":
+            (self.user / name).unlink()
+        self.assert_finds("default-npm.test:443 default-pip.test:443 files.test:443", {})
