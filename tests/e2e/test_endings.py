@@ -1,0 +1,93 @@
+"""However a run ends, its exit status, its one line and --status-file say how."""
+
+import json
+import signal
+
+from harness import IMAGE, PATIENCE, SMALL, Case
+
+STATUS_FILE = ("--status-file", "status.json")
+
+
+class EndingCase(Case):
+    def assert_status_file(self, **expected):
+        with open(f"{self.scratch}/status.json") as file:
+            written = json.load(file)
+        self.assertEqual({key: written[key] for key in expected}, expected)
+
+
+class CommandEndings(EndingCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.name = cls.start_sandbox()
+
+    def test_the_commands_own_status_is_passed_on_in_silence(self):
+        for status in 0, 7, 125, 255:
+            self.assertEqual(self.sh(self.name, f"exit {status}", *STATUS_FILE, status=status).stderr, b"")
+            self.assert_status_file(reason="exit", status=status, signal=0, message="")
+
+    def test_death_by_a_signal_gives_128_more_than_its_number(self):
+        for number in signal.SIGKILL, signal.SIGPIPE:
+            result = self.sh(self.name, f"kill -{number:d} $$", *STATUS_FILE, status=128 + number)
+            self.assertEqual(result.stderr, b"")
+            self.assert_status_file(reason="signal", signal=number, out_of_memory=False)
+
+    def test_a_command_that_cannot_start_gives_126_or_127_and_is_named(self):
+        self.sh(self.name, "touch /locked; chmod 000 /locked; echo '#!/missing' >/orphan; chmod +x /orphan")
+        for command, status in ("missing", 127), ("/no/such", 127), ("/orphan", 127), ("/etc", 126), ("/locked", 126):
+            result = self.tinyvm("exec", *STATUS_FILE, self.name, "--", command, status=status)
+            self.assertRegex(result.stderr.decode(), rf"\Atinyvm: {command}: [^\n]+\n\Z")
+            self.assert_status_file(reason="not-started", status=status)
+
+    def test_an_unknown_user_or_directory_is_tinyvms_own_failure(self):
+        for option, value in ("--user", "stranger"), ("--workdir", "/nowhere"):
+            self.assert_refused(["exec", option, value, self.name, "--", "true"], value)
+
+    def test_a_timeout_ends_even_a_command_that_ignores_sigterm(self):
+        result = self.sh(self.name, "trap '' TERM; sleep 9999", "--timeout", "1s", *STATUS_FILE, status=124)
+        self.assertEqual(result.stderr, b"tinyvm: timed out after 1s\n")
+        self.assert_status_file(reason="timeout", status=124)
+
+    def test_a_timeout_that_is_not_reached_changes_nothing(self):
+        self.sh(self.name, "exit 3", "--timeout", "1h", status=3)
+
+    def test_a_memory_hog_is_killed_with_advice_and_the_sandbox_lives_on(self):
+        result = self.tinyvm("exec", *STATUS_FILE, self.name, "--", "fill_memory", "512", status=137)
+        self.assertRegex(result.stderr, rb"\Atinyvm: [^\n]*128M of memory[^\n]*--mem\n\Z")
+        self.assert_status_file(reason="signal", out_of_memory=True)
+        self.assertEqual(self.sh(self.name, "kill -9 $$", status=137).stderr, b"")
+
+
+class RunEndings(EndingCase):
+    def assert_guest_ends_the_run(self, script, reason, phrase, *options):
+        self.assert_refused(["run", *SMALL, *STATUS_FILE, *options, IMAGE, "--", "sh", "-c", script], phrase)
+        self.assert_status_file(reason=reason, status=125)
+        self.assertEqual(self.tinyvm("ls", "-q").stdout, b"")
+
+    def test_poweroff_ends_the_run(self):
+        self.assert_guest_ends_the_run("poweroff -f", "halt", "powered off")
+
+    def test_halt_ends_the_run_with_several_cpus(self):
+        self.assert_guest_ends_the_run("halt -f", "halt", "halted", "--cpus", "2")
+
+    def test_reboot_ends_the_run(self):
+        self.assert_guest_ends_the_run("reboot -f", "reboot", "rebooted")
+
+    def test_a_panic_ends_the_run_and_its_cause_is_quoted(self):
+        self.assert_guest_ends_the_run("echo c >/proc/sysrq-trigger", "panic", "panicked: sysrq triggered crash")
+
+    def test_a_triple_fault_ends_the_run(self):
+        self.assert_guest_ends_the_run("reboot -f", "triple-fault", "triple fault", "--cmdline", "reboot=t")
+
+    def test_a_missing_command_gives_127(self):
+        self.assertIn(b"missing", self.tinyvm("run", *SMALL, IMAGE, "--", "missing", status=127).stderr)
+
+    def test_a_timeout_fires_while_input_stays_open_and_output_is_not_read(self):
+        process = self.spawn("run", *SMALL, *STATUS_FILE, "--timeout", "500ms", IMAGE, "--", "yes")
+        self.assertEqual(process.wait(PATIENCE), 124)
+        self.assert_status_file(reason="timeout")
+        self.assertEqual(self.tinyvm("ls", "-q").stdout, b"")
+
+    def test_a_run_that_never_starts_says_so_in_the_status_file(self):
+        self.assert_refused(["run", *STATUS_FILE, "missing.img"], "missing.img")
+        self.assert_status_file(reason="failed", status=125)
