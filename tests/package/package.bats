@@ -43,7 +43,7 @@ compile() {
 
 # in_lab PREFIX SCRIPT runs it in that installation's own lab.
 in_lab() {
-	PATH=$1/bin:$PATH "$1/bin/tinyvm-lab" --fresh --no-net -- sh -ec "$2" </dev/null
+	PATH=$1/bin:$PATH timeout 1800 "$1/bin/tinyvm-lab" --fresh --no-net -- sh -ec "$2" </dev/null
 }
 
 declared() {
@@ -63,29 +63,6 @@ offers() (
 	_tinyvm "$INSTALLED/bin/tinyvm"
 	printf '%s\n' "${COMPREPLY[@]}" | sort | paste -sd' '
 )
-
-@test "make install gives a command, a lab and libraries that work with the checkout gone" {
-	cd "$BATS_TEST_TMPDIR"
-	compile "$INSTALLED" shared
-	compile "$INSTALLED" static --static
-	run -0 in_lab "$INSTALLED" "tinyvm run --boot-timeout 10m busybox -- echo command
-		LD_LIBRARY_PATH='$INSTALLED/lib' ./shared echo shared
-		./static echo static"
-	[ "$output" = $'command\nshared\nstatic' ]
-}
-
-@test "the .deb gives a command, a lab and libraries that work with the checkout gone" {
-	cd "$BATS_TEST_TMPDIR"
-	compile "$UNPACKED" shared
-	compile "$UNPACKED" static --static
-	# The static library looks in /usr, where this test installs nothing.
-	run -0 in_lab "$UNPACKED" "tinyvm run --boot-timeout 10m busybox -- echo command
-		tinyvm run --boot-timeout 10m --kernel min busybox -- echo min
-		LD_LIBRARY_PATH='$UNPACKED/lib' ./shared echo shared
-		TINYVM_PREFIX='$UNPACKED' ./static echo static"
-	[ "$output" = $'command\nmin\nshared\nstatic' ]
-	grep -qaP '\0/usr\0' static
-}
 
 @test "a build folder that was moved serves pkg-config" {
 	compile "$WORK/moved" "$BATS_TEST_TMPDIR/shared"
@@ -175,4 +152,27 @@ offers() (
 		grep -q 'GNU GENERAL PUBLIC LICENSE' doc/tinyvm/licenses/GPL-2
 		ls tinyvm/kernels/{default,min}/{vmlinux,config}
 	done
+}
+
+@test "make install gives a command, a lab and libraries that work with the checkout gone" {
+	cd "$BATS_TEST_TMPDIR"
+	compile "$INSTALLED" shared
+	compile "$INSTALLED" static --static
+	run -0 in_lab "$INSTALLED" "tinyvm run --boot-timeout 10m busybox -- echo command
+		LD_LIBRARY_PATH='$INSTALLED/lib' ./shared echo shared
+		./static echo static"
+	[ "$output" = $'command\nshared\nstatic' ]
+}
+
+@test "the .deb gives a command, a lab and libraries that work with the checkout gone" {
+	cd "$BATS_TEST_TMPDIR"
+	compile "$UNPACKED" shared
+	compile "$UNPACKED" static --static
+	# The static library looks in /usr, where this test installs nothing.
+	run -0 in_lab "$UNPACKED" "tinyvm run --boot-timeout 10m busybox -- echo command
+		tinyvm run --boot-timeout 10m --kernel min busybox -- echo min
+		LD_LIBRARY_PATH='$UNPACKED/lib' ./shared echo shared
+		TINYVM_PREFIX='$UNPACKED' ./static echo static"
+	[ "$output" = $'command\nmin\nshared\nstatic' ]
+	grep -qaP '\0/usr\0' static
 }
