@@ -55,6 +55,11 @@ class Bench(Case):
         self.assertIn("exit_ns", good["measures"])
         self.assertEqual((bad["measures"], bad["error"]), ({}, "it exited with status 1"))
 
+    def test_a_preparation_comes_before_every_run_and_its_failure_is_named(self):
+        self.tinyvm(*ONCE, "--warmup", "1", "--prepare", "mkdir fresh", "--command", "rmdir fresh")
+        self.assert_refused([*ONCE, "--prepare", "false", "--command", "true"], "--prepare: it exited with status 1")
+        self.assert_refused([*ONCE, "--prepare", " "], "--prepare is empty")
+
     def test_an_interrupt_ends_all_that_the_run_started(self):
         pid_file = f"{self.scratch}/pid"
         bench = self.spawn(*ONCE, "--command", "sh -c 'sleep 1d & echo $! >new; mv new pid'")

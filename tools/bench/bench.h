@@ -73,6 +73,7 @@ struct request {
 	bool boot, no_phases, keep_going, quiet;
 	const char *outputs[FORMAT_COUNT]; /* a path, "-" for stdout, or NULL */
 	tinyvm_record sweep;		   /* the values of kernel, cpus, mem and concurrency */
+	tinyvm_record prepare;		   /* the words of --prepare */
 	struct contender base, rivals[BENCH_MAX_RIVALS];
 	size_t rival_count;
 	char **command; /* NULL-terminated, perhaps empty */

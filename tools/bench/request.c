@@ -23,6 +23,7 @@ static const tinyvm_option own_options[] = {
 	{"versus", 0, "'OPTIONS'", OWN, .help = "Compare with these options, or this image, in place of those"},
 	{"command", 0, "'LINE'", OWN, .help = "Compare with any command line; without IMAGE, time only that"},
 	{"label", 0, "TEXT", OWN, .help = "Name the --versus or --command before it, or else the first series"},
+	{"prepare", 0, "'LINE'", OWN, .help = "Run this before every run, without timing it"},
 	{"no-phases", 0, NULL, OWN, .help = "Skip the second, watched run that gives the phases"},
 	{"timeout", 0, "DURATION", OWN, .help = "Fail a run that takes longer (default 5m)"},
 	{"keep-going", 0, NULL, OWN, .help = "Report a series that fails as failed, and go on with the rest"},
@@ -171,6 +172,16 @@ static int take_rival(struct request *request, const char *name, const char *tex
 	return 0;
 }
 
+static int take_prepare(struct request *request, const char *line, struct error *err)
+{
+	record_clear(&request->prepare);
+	if (split_words(line, &request->prepare, err) < 0)
+		return error_prefix(err, "--prepare");
+	if (!*record_text(&request->prepare, "word"))
+		return error_set(err, EINVAL, "--prepare is empty; name a program");
+	return 0;
+}
+
 static int take_own(struct request *request, const char *name, const char *value, struct error *err)
 {
 	if (!strcmp(name, "runs"))
@@ -179,6 +190,8 @@ static int take_own(struct request *request, const char *name, const char *value
 		return parse_count(name, value, 0, BENCH_MAX_RUNS, &request->warmups, err);
 	if (!strcmp(name, "timeout"))
 		return parse_timeout(request, value, err);
+	if (!strcmp(name, "prepare"))
+		return take_prepare(request, value, err);
 	if (!strcmp(name, "versus") || !strcmp(name, "command"))
 		return take_rival(request, name, value, err);
 	if (!strcmp(name, "label"))
@@ -326,6 +339,7 @@ int request_parse(struct request *request, char **argv, struct error *err)
 void request_free(struct request *request)
 {
 	record_clear(&request->sweep);
+	record_clear(&request->prepare);
 	record_clear(&request->base.settings);
 	for (size_t i = 0; i < request->rival_count; i++) {
 		record_clear(&request->rivals[i].settings);

@@ -10,6 +10,20 @@
 #define TIMELINE_OPTION "--timeline="
 #define PROGRESS_LINES 10
 
+static int prepare_and_run(const struct request *request, const struct trial *trial,
+			   struct trial_times *times, struct error *err)
+{
+	AUTO_FREE char **argv = words_to_argv(&request->prepare);
+	int result = argv ? 0 : error_set(err, ENOMEM, "out of memory");
+
+	if (argv && *argv)
+		result = trial_run(&(struct trial){&argv, 1, .timeout_ms = request->timeout_ms},
+				   times, err);
+	if (result < 0)
+		return error_prefix(err, "--prepare");
+	return result ? result : trial_run(trial, times, err);
+}
+
 static int run_same(const struct bench *bench, const struct series *series, bool watch_kvm,
 		    struct trial_times *times, struct error *err)
 {
@@ -20,7 +34,8 @@ static int run_same(const struct bench *bench, const struct series *series, bool
 		return error_set(err, ENOMEM, "out of memory");
 	for (size_t i = 0; i < series->concurrency; i++)
 		argvs[i] = argv;
-	return trial_run(
+	return prepare_and_run(
+		&bench->request,
 		&(struct trial){argvs, series->concurrency, bench->request.timeout_ms, watch_kvm},
 		times, err);
 }
@@ -69,7 +84,7 @@ static int run_with_timelines(const struct bench *bench, const struct series *se
 			result = error_set(err, ENOMEM, "out of memory");
 	}
 	if (!result)
-		result = trial_run(&trial, &times, err);
+		result = prepare_and_run(&bench->request, &trial, &times, err);
 	for (size_t i = 0; i < trial.count; i++) {
 		take_timeline(options[i] + strlen(TIMELINE_OPTION), times.spawned_ns, sample);
 		free(argvs[i]);
