@@ -8,7 +8,7 @@ GUEST_COMMON := buf error frame io loop term_modes tree_receive tree_send
 
 $(GUEST_OBJ)/%.o: %.c
 	@mkdir -p $(@D)
-	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) $(GUEST_HEADERS) -Os -fstack-protector-strong \
+	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) $(GUEST_HEADERS) -Os -fno-builtin-memcpy -fstack-protector-strong \
 		-fno-pie -ffunction-sections -fno-asynchronous-unwind-tables -MMD -MP -c -o $@ $<
 
 $(GUEST_OBJ)/root/init: $(patsubst %.c,$(GUEST_OBJ)/%.o,$(wildcard init/*.c) $(GUEST_COMMON:%=common/%.c))
