@@ -68,10 +68,7 @@ static int add_devices(struct vm *vm, const struct monitor_config *config, const
 		       : 0;
 }
 
-/*
- * Copying from a mapping is cheaper than read(2), whose copy cannot use vector instructions. The
- * mapping stays: it holds only shared pages, and undoing it would delay the boot.
- */
+/* Copying from a mapping is cheaper than read(2), whose copy cannot use vector instructions. */
 static int map_file(int fd, struct iovec *file, struct error *err)
 {
 	off_t size_bytes = lseek(fd, 0, SEEK_END);
@@ -85,16 +82,29 @@ static int map_file(int fd, struct iovec *file, struct error *err)
 	return 0;
 }
 
+static void unmap_files(void *context)
+{
+	const struct boot_files *files = context;
+
+	munmap(files->kernel.iov_base, files->kernel.iov_len);
+	if (files->initrd.iov_len)
+		munmap(files->initrd.iov_base, files->initrd.iov_len);
+}
+
 static int load_kernel(struct vm *vm, const struct monitor_config *config, const int *fds,
 		       struct error *err)
 {
-	struct boot_files files = {.cmdline = config->cmdline};
+	static struct boot_files files;
+	static struct loop_timer unmap = {.expired = unmap_files, .context = &files};
 
+	files.cmdline = config->cmdline;
 	if (config->initrd_fd >= 0 && map_file(fds[config->initrd_fd], &files.initrd, err) < 0)
 		return error_prefix(err, "the initramfs");
 	if (map_file(fds[config->kernel_fd], &files.kernel, err) < 0 ||
 	    arch_boot(vm, &files, err) < 0)
 		return error_prefix(err, "kernel %s", config->kernel_name);
+	/* Later, since it would delay the boot. */
+	loop_timer_start(&vm->loop, &unmap, NS_PER_S);
 	return 0;
 }
 
