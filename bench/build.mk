@@ -2,10 +2,10 @@
 
 PARTS ?= boot
 BENCH := $(BUILD)/bench
-BENCH_NEEDS := $(BENCH)/bench-init $(BENCH)/pause \
+BENCH_NEEDS := $(BENCH)/bench-init $(BENCH)/bench-flood $(BENCH)/pause \
 	$(if $(filter all share,$(PARTS)),$(BENCH)/9p/vmlinux)
 
-$(BENCH)/bench-init: bench/init.c
+$(BENCH)/bench-%: bench/%.c
 	@mkdir -p $(@D)
 	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -o $@ $<
 

@@ -13,7 +13,7 @@ else
 fi
 
 # figure MEASURE SUBJECT VALUE
-figure() { printf '%s\t%s\t%s\n' "$1" "$2" "${3//[[:cntrl:]]/ }" >>/out/figures.tsv; }
+figure() { printf '%s\t%s\t%s\n' "$1" "$2" "${3//[[:cntrl:]]/ }" | tee -a /out/figures.tsv; }
 
 # timed NAME OPTION... runs `tinyvm bench`, and keeps its reports as /out/NAME.*.
 timed() {
@@ -35,10 +35,9 @@ medians() {
 # guest_figures SUBJECT COMMAND... takes the lines "figure|MEASURE|VALUE" that a guest prints.
 guest_figures() {
 	local mark measure value
-	timeout 3600 "${@:2}" >/tmp/guest.log 2>&1
-	while IFS='|' read -r mark measure value; do
-		[ "$mark" != figure ] || figure "$measure" "$1" "${value%$'\r'}"
-	done </tmp/guest.log
+	{ timeout 600 "${@:2}" 2>&1 || true; } | tee /tmp/guest.log | while IFS='|' read -r mark measure value; do
+		[[ $mark != *figure ]] || figure "$measure" "$1" "${value%$'\r'}"
+	done
 	grep -q '^finished' /tmp/guest.log && return
 	failed "$1" /tmp/guest.log
 	[[ $1 != tinyvm* ]]

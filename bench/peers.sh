@@ -25,7 +25,7 @@ qemu_line() {
 		-M 'microvm,acpi=off,pit=off,pic=off,rtc=on,x-option-roms=on' -accel kvm -cpu host -m "$3"
 		-global virtio-mmio.force-legacy=false -serial stdio -kernel "$2"
 		-append "$PEER_CMDLINE reboot=t ${DRAIN:+drain=1} ${5:+script=\"$5\"}"
-		-drive "id=root,if=none,format=raw,readonly=on,file=$4" -device 'virtio-blk-device,drive=root'
+		-drive "id=root,if=none,format=raw,readonly=on,file.locking=off,file=$4" -device 'virtio-blk-device,drive=root'
 		"${@:6}")
 }
 

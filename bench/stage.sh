@@ -120,10 +120,10 @@ add_repository() (
 
 add_images() {
 	local overlay=$root/tmp/overlay make_image=$here/../tools/build/busybox-image.sh
-	install -D "$build/bench/bench-init" "$overlay/sbin/bench-init"
+	install -D -t "$overlay/sbin" "$build"/bench/bench-{init,flood}
 	"$make_image" "$root/images/boot.img" "$overlay"
 	install -D "$root/bin/busybox" "$root/tmp/initramfs/bin/true"
-	cp -r "$overlay/sbin" "$root/tmp/initramfs"
+	install -D -t "$root/tmp/initramfs/sbin" "$build/bench/bench-init"
 	(cd "$root/tmp/initramfs" && find . | cpio --quiet -o -H newc -R 0:0) >"$root/images/boot.cpio"
 	if wants scale; then
 		cp --sparse=always "$root/images/boot.img" "$root/images/large.img"

@@ -6,7 +6,7 @@ set -e
 # BusyBox's shell would prefer its own tar.
 TAR=/usr/local/bin/tar
 
-now_ms() { awk '{ printf "%d", $1 * 1000 }' /proc/uptime; }
+now_ms() { awk '/^now at/ { printf "%d", $3 / 1e6; exit }' /proc/timer_list; }
 
 # timed TITLE COMMAND...
 timed() {

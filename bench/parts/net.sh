@@ -30,11 +30,12 @@ start_server() {
 # Into a reader, as the TCP stream goes into the server.
 measure_output() {
 	tinyvm run --detach --rm --name output --mem 512M /images/tools.img >/dev/null
-	RUNS=$(((RUNS + 2) / 3)) timed output --no-phases --label 'tinyvm exec' --command \
-		"bash -o pipefail -c 'tinyvm exec output -- dd if=/dev/zero bs=128k count=$((MIB * 8)) | dd of=/dev/null bs=128k'"
+	RUNS=$(((RUNS + 2) / 3)) timed output --no-phases --command \
+		"bash -o pipefail -c 'tinyvm exec output -- bench-flood $((MIB * 2)) | dd of=/dev/null bs=128k'" \
+		--label 'tinyvm exec'
 	tinyvm kill output
 	figure "A command's output (target: half of tinyvm's iperf3 from the guest)" 'tinyvm, over vsock' \
-		"$(jq -r --argjson mib "$MIB" '.series[0].measures.exit_ns.median / $mib / 1048.576 | round / 1000' \
+		"$(jq -r --argjson mib $((MIB * 2)) '.series[0].measures.exit_ns.median / $mib / 1048.576 | round / 1000' \
 			/out/output.json) ns/byte"
 }
 

@@ -25,7 +25,7 @@ measure_tinyvm() {
 	local name pid
 	tinyvm run --detach --rm --name running --mem 128M /images/boot.img >/dev/null
 	trap 'tinyvm kill running' EXIT
-	tinyvm exec running -- true
+	tinyvm exec running -- sleep 2
 	pause_times 'tinyvm, through libtinyvm' tinyvm running
 	tinyvm inspect --json running | jq -r '.pids | to_entries[] | "\(.key) \(.value)"' |
 		while read -r name pid; do private_memory "tinyvm's $name" "$pid"; done
