@@ -47,7 +47,7 @@ struct vsock {
 	vsock_dial_fn *dial;
 	LIST_HEAD(, connection) buckets[BUCKET_COUNT];
 	TAILQ_HEAD(, connection) turns; /* those with a packet for the guest, served in rotation */
-	size_t connection_count, dial_count, reset_count;
+	size_t connection_count, wide_count, dial_count, reset_count;
 	struct ports resets[MAX_RESETS + VSOCK_MAX_CONNECTIONS];
 	uint32_t host_ports_used;
 	uint64_t added_count;
@@ -76,7 +76,11 @@ static struct connection *add(struct vsock *vsock, struct ports ports)
 
 	if (!conn)
 		return NULL;
+	bool wide = vsock->wide_count < VSOCK_MAX_WIDE_CONNECTIONS;
+
 	*conn = (struct connection){vsock, ports, .stream.fd = -1};
+	conn->stream.own_window = wide ? VSOCK_WINDOW_BYTES : VSOCK_NARROW_WINDOW_BYTES;
+	vsock->wide_count += wide;
 	LIST_INSERT_HEAD(&vsock->buckets[bucket_of(ports)], conn, in_bucket);
 	vsock->connection_count++;
 	vsock->added_count++;
@@ -97,6 +101,7 @@ static void drop(struct connection *conn)
 	set_turn(conn, false);
 	LIST_REMOVE(conn, in_bucket);
 	conn->vsock->connection_count--;
+	conn->vsock->wide_count -= conn->stream.own_window == VSOCK_WINDOW_BYTES;
 	loop_close(conn->vsock->virtio.device.host->loop, &conn->stream.fd);
 	buf_free(&conn->stream.backlog);
 	free(conn);
@@ -149,7 +154,7 @@ static bool next_packet(struct vsock *vsock, struct span *room, struct virtio_vs
 		if (!conn->owed_op)
 			filled = vsock_stream_next_packet(&conn->stream, room, header);
 		if (filled) {
-			header->buf_alloc = VSOCK_WINDOW_BYTES;
+			header->buf_alloc = conn->stream.own_window;
 			header->fwd_cnt = conn->stream.announced = conn->stream.forwarded;
 			conn->stream.credit_requested = false;
 		}

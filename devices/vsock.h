@@ -6,8 +6,13 @@
 #define VSOCK_HOST_CID 2
 #define VSOCK_GUEST_CID 3
 #define VSOCK_MAX_CONNECTIONS 1024
-/* The most that a guest can have us hold for one connection. */
+/*
+ * The most that a guest can have us hold for one connection. Only so many connections at a time get
+ * the wide window, which caps the sum without ever refusing bytes that were promised room.
+ */
 #define VSOCK_WINDOW_BYTES (256 * 1024)
+#define VSOCK_NARROW_WINDOW_BYTES (16 * 1024)
+#define VSOCK_MAX_WIDE_CONNECTIONS 64
 
 /* The guest is connecting to a host port. Each call needs one vsock_answer_dial, later. */
 typedef void vsock_dial_fn(void *context, uint32_t host_port, uint32_t guest_port);

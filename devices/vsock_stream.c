@@ -33,7 +33,7 @@ void vsock_stream_guest_shut(struct vsock_stream *stream, uint32_t shut)
 
 bool vsock_stream_write(struct vsock_stream *stream, struct span *data)
 {
-	if (data->size_bytes > VSOCK_WINDOW_BYTES - buf_size(&stream->backlog))
+	if (data->size_bytes > stream->own_window - buf_size(&stream->backlog))
 		return false;
 	if (!buf_size(&stream->backlog)) {
 		struct msghdr message = {.msg_iov = data->parts, .msg_iovlen = data->count};
@@ -78,7 +78,7 @@ static uint32_t sendable_bytes(const struct vsock_stream *stream)
 /* Linux also limits what it has outstanding to its own window, so the smaller one counts. */
 static bool owes_credit(const struct vsock_stream *stream)
 {
-	uint32_t window = MIN(stream->guest_window, VSOCK_WINDOW_BYTES);
+	uint32_t window = MIN(stream->guest_window, stream->own_window);
 
 	return stream->credit_requested || stream->forwarded - stream->announced > window / 4;
 }

@@ -11,7 +11,7 @@
 struct vsock_stream {
 	int fd;
 	bool readable; /* the socket has not said EAGAIN since its last event */
-	uint32_t guest_window, guest_consumed, sent;
+	uint32_t own_window, guest_window, guest_consumed, sent;
 	uint32_t forwarded, announced; /* bytes that the host took, and as the guest last heard */
 	struct buf backlog;	       /* from the guest, waiting for the host */
 	/* VIRTIO_VSOCK_SHUTDOWN_* bits: what each side will no longer do. */

@@ -112,16 +112,24 @@ static uint16_t hear_past_credit(void)
 	return op;
 }
 
-static void open_from_guest(void)
+static void open_with_window(uint32_t window_bytes)
 {
 	int fd;
 
+	close_fd(&host_fd);
+	while (hear())
+		;
 	say(OP(REQUEST), 0);
 	socket_pair(SOCK_STREAM, &fd, &host_fd);
 	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){16 * KIB}, sizeof(int));
 	vsock_answer_dial(vsock, guest.dst_port, guest.src_port, fd);
 	assert_int_equal(hear(), OP(RESPONSE));
-	assert_int_equal(heard.buf_alloc, VSOCK_WINDOW_BYTES);
+	assert_int_equal(heard.buf_alloc, window_bytes);
+}
+
+static void open_from_guest(void)
+{
+	open_with_window(VSOCK_WINDOW_BYTES);
 }
 
 static void call_guest(void)
@@ -236,6 +244,25 @@ TEST(a_guest_that_overruns_its_credit_is_reset)
 		say_bytes(OP(RW), 0, payload, PACKET_BYTES);
 	}
 	assert_true(host_read_to_end() >= VSOCK_WINDOW_BYTES);
+}
+
+TEST(only_a_few_connections_at_a_time_get_a_wide_window_and_the_rest_keep_to_theirs)
+{
+	size_t sent = 0;
+
+	for (guest.src_port = 0; guest.src_port < VSOCK_MAX_WIDE_CONNECTIONS; guest.src_port++)
+		open_with_window(VSOCK_WINDOW_BYTES);
+	open_with_window(VSOCK_NARROW_WINDOW_BYTES);
+	while (hear_past_credit() != OP(RST) || heard.dst_port != guest.src_port) {
+		assert_true(sent < VSOCK_WINDOW_BYTES / 2);
+		say_bytes(OP(RW), 0, payload, ROOM_BYTES);
+		sent += ROOM_BYTES;
+	}
+	assert_int_equal(host_read_to_end(), sent - ROOM_BYTES);
+
+	guest.src_port = 0;
+	say(OP(RST), 0);
+	open_with_window(VSOCK_WINDOW_BYTES);
 }
 
 TEST(after_the_guest_stops_writing_the_host_gets_it_all_then_the_end_and_can_answer)
@@ -452,6 +479,7 @@ TEST(credit_is_right_while_the_counters_wrap)
 {
 	const uint32_t near_wrap = UINT32_MAX - 149;
 	struct vsock_stream stream = {.readable = true,
+				      .own_window = VSOCK_WINDOW_BYTES,
 				      .guest_window = 100,
 				      .guest_consumed = near_wrap,
 				      .sent = near_wrap,
