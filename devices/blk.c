@@ -40,6 +40,12 @@ static void on_done(struct disk_request *io, int failure)
 	struct blk_request *request = CONTAINER_OF(io, struct blk_request, io);
 	struct blk *blk = request->blk;
 
+	/* A driver that declined FLUSH takes each finished write to be stable (5.2.6.2). */
+	if (!failure && io->kind == DISK_WRITE && !virtio_has(&blk->virtio, VIRTIO_BLK_F_FLUSH)) {
+		*io = (struct disk_request){DISK_FLUSH, .done = on_done};
+		disk_submit(&blk->disk, io);
+		return;
+	}
 	if (failure)
 		device_warn(&blk->virtio.device,
 			    "disk %s: a %s failed on the host: %s; the guest gets I/O errors",

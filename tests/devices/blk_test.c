@@ -28,6 +28,11 @@ static void setup(void)
 	start(RIG_FAKE, false);
 }
 
+static void restart(uint64_t features)
+{
+	driver_start(CONTAINER_OF(driver.device, struct virtio, device), features, 8);
+}
+
 static void teardown(void)
 {
 	driver_destroy();
@@ -206,9 +211,29 @@ TEST(a_sync_error_reaches_the_guest_and_outlasts_a_reset)
 
 	fake_io_expect(HOSTIO_SYNC, DISK_LAYER_FILE, EIO);
 	assert_int_equal(*status, VIRTIO_BLK_S_IOERR);
-	driver_start(CONTAINER_OF(driver.device, struct virtio, device), 0, 8);
+	restart(VIRTIO_FEATURE(VIRTIO_BLK_F_FLUSH));
 	assert_int_equal(ask(VIRTIO_BLK_T_FLUSH, 0, 0), VIRTIO_BLK_S_IOERR);
 	assert_int_equal(*write_then_flush(), VIRTIO_BLK_S_IOERR);
+}
+
+TEST(for_a_driver_that_declines_flush_a_write_is_answered_only_once_it_is_synced)
+{
+	restart(0);
+	const uint8_t *status = offer(VIRTIO_BLK_T_OUT, FIRST, data, BLOCK);
+
+	driver_run();
+	for (int data_then_bitmap = 0; data_then_bitmap < 2; data_then_bitmap++) {
+		fake_io_expect(HOSTIO_WRITE, DISK_LAYER_FILE, 0);
+		assert_int_equal(*status, UNANSWERED);
+		fake_io_expect(HOSTIO_SYNC, DISK_LAYER_FILE, 0);
+	}
+	assert_int_equal(*status, VIRTIO_BLK_S_OK);
+
+	status = offer(VIRTIO_BLK_T_OUT, FIRST, data, BLOCK);
+	driver_run();
+	fake_io_expect(HOSTIO_WRITE, DISK_LAYER_FILE, 0);
+	fake_io_expect(HOSTIO_SYNC, DISK_LAYER_FILE, EIO);
+	assert_int_equal(*status, VIRTIO_BLK_S_IOERR);
 }
 
 TEST(a_full_host_disk_fails_writes_and_is_named_once)
