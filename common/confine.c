@@ -161,7 +161,7 @@ static void report_violation(int signal_number, siginfo_t *info, void *context)
 	_exit(CONFINE_VIOLATION_STATUS);
 }
 
-static int apply_seccomp(const struct confinement *confinement, struct error *err)
+int confine_further(const struct confinement *confinement, struct error *err)
 {
 	const struct sock_fprog *program = &confinement->filter->program;
 	struct sigaction action = {.sa_sigaction = report_violation, .sa_flags = SA_SIGINFO};
@@ -196,5 +196,5 @@ int confine(const struct confinement *confinement, struct error *err)
 		if (set_limit(confinement->limits[i], err) < 0)
 			return -1;
 	}
-	return apply_seccomp(confinement, err);
+	return confine_further(confinement, err);
 }

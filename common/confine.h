@@ -55,6 +55,9 @@ struct confinement {
  */
 int confine(const struct confinement *confinement, struct error *err);
 
+/* Puts a second filter on top of the first, which must allow `seccomp`. Both must allow a call. */
+int confine_further(const struct confinement *confinement, struct error *err);
+
 struct confine_support {
 	bool seccomp;	  /* without it, confine() fails */
 	int landlock_abi; /* 0 if there is none */

@@ -1,4 +1,4 @@
-/* Builds the machine that the keeper describes: KVM, the devices, then a kernel or saved state. */
+/* Builds the machine that the keeper describes: KVM, the devices, then any kernel. */
 #include "vmm/assemble.h"
 
 #include <sys/mman.h>
@@ -119,9 +119,7 @@ int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,
 		return -1;
 	close_fd(&vm->kvm_fd);
 	times->created_ns = now_ns();
-	if (config->state_fd < 0
-		    ? load_kernel(vm, config, fds, err) < 0
-		    : state_restore(vm, fds[config->state_fd], fds[config->memory_fd], err) < 0)
+	if (config->state_fd < 0 && load_kernel(vm, config, fds, err) < 0)
 		return -1;
 	times->loaded_ns = now_ns();
 	return 0;

@@ -5,3 +5,4 @@ MONITOR_LIBS_arm64 := -lfdt
 $(eval $(call program,$(LIBEXEC)/tinyvm-monitor, \
 	$(wildcard vmm/*.c vmm/arch/$(ARCH)/*.c devices/*.c),-static-pie -luring $(MONITOR_LIBS_$(ARCH))))
 $(eval $(call confined,vmm/main.c,vmm/syscalls.def))
+$(eval $(call confined,vmm/restore_filter.c,vmm/restore_syscalls.def))

@@ -13,6 +13,7 @@
 #include "devices/serial.h"
 #include "vmm/arch.h"
 #include "vmm/assemble.h"
+#include "vmm/restore_filter.h"
 #include "vmm/syscalls.h"
 
 /* Without a power-off device Linux only halts, and KVM does not report that. So we look. */
@@ -186,11 +187,27 @@ static void on_ended(void *context, uint32_t events)
 	(void)events;
 }
 
-static int start(struct vm *vm, struct error *err)
+/* A saved machine is read under confinement, with a filter that is narrowed afterwards. */
+static int confine_and_restore(struct vm *vm, const int *fds, struct error *err)
 {
 	static const struct confine_limit limits[] = {{RLIMIT_NOFILE, MAX_FDS}};
-	const struct confinement confinement = {"tinyvm-monitor", &syscall_filter, .limits = limits,
-						.limit_count = ARRAY_SIZE(limits)};
+	const struct monitor_config *config = &monitor.config;
+	struct confinement confinement = {"tinyvm-monitor", &syscall_filter, .limits = limits,
+					  .limit_count = ARRAY_SIZE(limits)};
+
+	if (config->state_fd < 0)
+		return confine(&confinement, err);
+	confinement.filter = restore_filter;
+	if (confine(&confinement, err) < 0 ||
+	    state_restore(vm, fds[config->state_fd], fds[config->memory_fd], err) < 0)
+		return -1;
+	monitor.ended.loaded_ns = now_ns();
+	confinement.filter = &syscall_filter;
+	return confine_further(&confinement, err);
+}
+
+static int start(struct vm *vm, struct error *err)
+{
 	int fds[IO_MAX_FDS];
 	size_t fd_count = ARRAY_SIZE(fds);
 	ssize_t got = io_receive_message(MONITOR_SOCKET_FD, &monitor.config, sizeof(monitor.config),
@@ -208,7 +225,7 @@ static int start(struct vm *vm, struct error *err)
 	monitor.sleep_fd = monitor.config.sleep_fd < 0 ? -1 : fds[monitor.config.sleep_fd];
 	monitor.check = (struct loop_timer){.expired = check_guest, .context = vm};
 	vm->parking = vm->starts_parked = monitor.config.state_fd >= 0;
-	if (confine(&confinement, err) < 0 || vcpus_start(vm, err) < 0)
+	if (confine_and_restore(vm, fds, err) < 0 || vcpus_start(vm, err) < 0)
 		return -1;
 	if (vm->parking) {
 		monitor.holds = SAVED;
