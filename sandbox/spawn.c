@@ -82,7 +82,10 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, const int *fds,
 									O_RDWR, 0)
 				     : posix_spawn_file_actions_adddup2(
 					       actions, fds[i] < i ? spare + i : fds[i], i);
-	return failure ? failure : posix_spawn_file_actions_addclosefrom_np(actions, count);
+	if (!failure)
+		failure = posix_spawn_file_actions_addclosefrom_np(actions, count);
+	/* That is how these refuse a number that is over the limit on open files. */
+	return failure == EBADF ? EMFILE : failure;
 }
 
 pid_t spawn_helper(const char *prefix, const char *const *argv, const int *fds, size_t fd_count,

@@ -81,14 +81,22 @@ static int try_claim(int area_fd, const char *name, bool create, struct claim *c
 	struct flock whole = {.l_type = F_WRLCK};
 	struct stat info;
 
-	if (create && mkdirat(area_fd, name, 0700) < 0 && errno != EEXIST)
+	bool made = create && mkdirat(area_fd, name, 0700) == 0;
+
+	if (create && !made && errno != EEXIST)
 		return -1;
 	claim->dir_fd = openat(area_fd, name, DIRECTORY_FLAGS | O_NOFOLLOW);
 	if (claim->dir_fd >= 0)
 		claim->lock_fd =
 			openat(claim->dir_fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-	if (claim->lock_fd < 0)
+	if (claim->lock_fd < 0) {
+		int cause = errno;
+
+		if (made)
+			unlinkat(area_fd, name, AT_REMOVEDIR);
+		errno = cause;
 		return create && errno == ENOENT ? 0 : -1;
+	}
 	if (fcntl(claim->lock_fd, F_OFD_SETLK, &whole) < 0 || fstat(claim->lock_fd, &info) < 0)
 		return -1;
 	return info.st_nlink > 0;

@@ -72,7 +72,8 @@ static int set_up_process(struct error *err)
 		sigaddset(&signals, handled[i]);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-	if (chdir("/") < 0 || loop_watch(&keeper.loop, signal_fd, EPOLLIN, on_signal, NULL) < 0)
+	if (signal_fd < 0 || chdir("/") < 0 ||
+	    loop_watch(&keeper.loop, signal_fd, EPOLLIN, on_signal, NULL) < 0)
 		return error_sys(err, "cannot set up tinyvm-keeper");
 	return 0;
 }
