@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "common/confine.h"
 #include "sandbox/keeper/keeper.h"
 #include "sandbox/spawn.h"
 
@@ -163,10 +164,29 @@ void children_reap(bool all)
 	}
 }
 
+/* The monitor and tinyvm-net, which starts later, can open nothing with or without it. */
+void children_check_landlock(void)
+{
+	if (child_count > 1 && !confine_probe().landlock_files)
+		events_warn(
+			"this host has no Landlock, so a flaw in a helper could reach your files; see `tinyvm doctor`");
+}
+
+static void describe_layer(tinyvm_record *record, const char *key, bool is_on)
+{
+	record_add(record, RECORD_LITERAL, key, is_on ? "true" : "false");
+}
+
 void children_describe(tinyvm_record *record)
 {
+	/* A child takes every layer that the host offers, or else it does not run. */
+	struct confine_support layers = confine_probe();
 	char key[64];
 
+	describe_layer(record, "confinement.seccomp", layers.seccomp);
+	describe_layer(record, "confinement.landlock_files", layers.landlock_files);
+	describe_layer(record, "confinement.landlock_tcp", layers.landlock_tcp);
+	describe_layer(record, "confinement.landlock_scopes", layers.landlock_scopes);
 	record_add_number(record, "pids.keeper", (uint64_t)getpid());
 	for (size_t i = 0; i < child_count; i++) {
 		snprintf(key, sizeof(key), "pids.%s", children[i]->name + strlen("tinyvm-"));

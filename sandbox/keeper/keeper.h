@@ -228,6 +228,7 @@ int child_start(struct child *child, const char *program, const struct buf *word
 void children_reap(bool all);
 /* Makes sure that this one can do no more. */
 void child_kill(struct child *child);
+void children_check_landlock(void);
 void children_describe(tinyvm_record *record);
 /* Reads what it has written to stderr so far. */
 void child_catch_up(struct child *child);

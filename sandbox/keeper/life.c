@@ -62,6 +62,7 @@ void life_begin(void)
 	record_add(&launched, RECORD_TEXT, "mem", config_text(&keeper.config, "mem"));
 	ports_describe(&launched);
 	events_send(KEEPER_LAUNCHED, &launched);
+	children_check_landlock();
 	if (keeper.bare)
 		life_ready();
 	else
