@@ -8,14 +8,15 @@ UNDER_FUZZ := $(filter-out %/main.c %_fuzz.c \
 	$(addprefix services/net/,nat.c resolv_reader.c dns_forward.c allow_list_filter.c) \
 	$(addprefix services/broker/,authority.c connection.c dial.c stream.c tls.c trust.c), \
 	$(wildcard common/*.c devices/*.c sandbox/*.c sandbox/keeper/*.c services/*/*.c \
-		vmm/arch/x86_64/loader.c tests/fuzz/*.c))
+		vmm/state.c vmm/memory.c $(addprefix vmm/arch/x86_64/,loader.c save.c features.c) \
+		tests/fuzz/*.c))
 
 # The helpers' own loops would only distract the search.
 $(FUZZED)/%.o: GUIDED := -fsanitize=fuzzer-no-link
 $(FUZZED)/tests/fuzz/fuzz.o: GUIDED :=
 $(FUZZED)/%.o: %.c
 	@mkdir -p $(@D)
-	$(call say,CC)$(FUZZ_CC) $(LANGUAGE) $(GUIDED) $(SANITIZE) -O1 -gline-tables-only \
+	$(call say,CC)$(FUZZ_CC) $(LANGUAGE) -Wno-gnu $(GUIDED) $(SANITIZE) -O1 -gline-tables-only \
 		-MMD -MP -c -o $@ $<
 
 $(FUZZED)/product.a: $(patsubst %.c,$(FUZZED)/%.o,$(UNDER_FUZZ))
@@ -47,7 +48,7 @@ COVERED := $(patsubst $(BUILD)/%,$(BUILD)/coverage/%,$(filter $(BUILD)/tests/dev
 
 coverage:
 	@tools/build/packages.sh build test
-	@+$(SUBMAKE) BUILD=$(BUILD)/coverage CC=$(FUZZ_CC) \
+	@+$(SUBMAKE) BUILD=$(BUILD)/coverage CC='$(FUZZ_CC) -Wno-gnu' \
 		SANITIZE='-fprofile-instr-generate -fcoverage-mapping' \
 		UNDER_TEST='$(filter common/% devices/% tests/common/% tests/devices/%,$(UNDER_TEST))' \
 		UNDER_FUZZ='$(filter common/% devices/% %/machine.c,$(UNDER_FUZZ))' $(COVERED)

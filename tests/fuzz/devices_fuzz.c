@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "devices/balloon.h"
 #include "devices/blk.h"
 #include "devices/fs.h"
 #include "devices/net.h"
@@ -78,7 +79,7 @@ static struct {
 	struct disk_config config;
 	struct hostio_op *pending[HOSTIO_DEPTH];
 	size_t pending_count;
-	int stored_layer_fd;
+	int stored_layer_fd, frozen_fd;
 } engine;
 
 static void check_and_hold(struct hostio *io, struct hostio_op *op)
@@ -94,6 +95,8 @@ static void check_and_hold(struct hostio *io, struct hostio_op *op)
 	REQUIRE(engine.pending_count < HOSTIO_DEPTH);
 	REQUIRE(op->offset >= start && op->offset <= end &&
 		op->data.size_bytes <= end - op->offset);
+	REQUIRE(op->file != DISK_FROZEN_FILE ||
+		(engine.config.has_frozen && op->kind == HOSTIO_READ));
 	if (op->kind != HOSTIO_READ)
 		REQUIRE(!engine.config.read_only &&
 			(op->file == DISK_IMAGE_FILE) == (engine.config.layer_fd < 0));
@@ -150,7 +153,9 @@ static struct device *create_blk(uint8_t variant)
 	engine.config = (struct disk_config){.size_bytes = DISK_BYTES,
 					     .layer_fd = variant & 2 ? -1 : engine.stored_layer_fd,
 					     .read_only = variant % 4 == 3,
-					     .throwaway = variant % 4 == 1};
+					     .throwaway = variant % 4 == 1,
+					     .has_frozen = (variant & 6) == 4,
+					     .frozen_fd = engine.frozen_fd};
 	return made(blk_create(&machine, "vda", &engine.config, &io, &fuzz_err));
 }
 
@@ -249,12 +254,29 @@ static void act_on_vsock(struct reader *input)
 	}
 }
 
+static void require_ram(void *context, uint8_t *host, size_t size_bytes)
+{
+	const struct guest_region *region = machine.memory.regions;
+
+	(void)context;
+	region += (size_t)(host - region->host) >= region->size_bytes;
+	REQUIRE(guest_range(&machine.memory, region->address + (size_t)(host - region->host),
+			    size_bytes) == host);
+}
+
+static struct device *create_balloon(uint8_t variant)
+{
+	(void)variant;
+	return made(balloon_create(&machine, require_ram, &fuzz_err));
+}
+
 static const struct subject subjects[] = {
 	{create_blk, blk_header, complete_one, close_sockets, true},
 	{create_net, NULL, use_first_socket, close_sockets, true},
 	{create_fs, fs_header, use_first_socket, close_sockets, true},
 	{create_vsock, vsock_header, act_on_vsock, close_sockets, true},
 	{create_serial, NULL, use_first_socket, close_sockets, false},
+	{create_balloon, NULL, use_first_socket, close_sockets, true},
 };
 
 void fuzz_run(struct reader *input)
@@ -272,6 +294,15 @@ void fuzz_set_up(void)
 	machine_set_up();
 	engine.stored_layer_fd = open("layer", O_RDWR | O_CREAT, 0600);
 	REQUIRE_OK(layer_format(engine.stored_layer_fd, DISK_BYTES, &fuzz_err));
+	engine.frozen_fd = open("frozen", O_RDWR | O_CREAT, 0600);
+	REQUIRE_OK(layer_format(engine.frozen_fd, DISK_BYTES, &fuzz_err));
+	REQUIRE(pwrite(engine.frozen_fd, "\x35\xf0", 2,
+		       (off_t)layer_layout_for(DISK_BYTES).bitmap_offset) == 2);
+	/* Free pages. */
+	SEED("\5\0" START "\2\x22\2\x09\0" TURN);
+	/* A write and a read over a frozen layer. */
+	SEED("\0\4" START "\1\x14\1\1\0\0\2\1\0"
+	     "\1\x60\0\0\0\0\x09\1\0" TURN "\x08");
 	/* A write, a flush, a read and a discard. */
 	SEED("\0\0" START "\1\x14\1\1\0\0\2\1\0"
 	     "\1\x10\4\0\0\0\1\0" TURN "\x08"
