@@ -1,9 +1,11 @@
 /* fill_memory MIB marks that many MiB page by page, checks them, and prints the MiB above 4 GiB. */
 #include <err.h>
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define PAGE_BYTES 4096
 #define PAGES_PER_MIB 256
@@ -17,15 +19,19 @@ struct page {
 
 static size_t count_high_pages(const struct page *pages, size_t count)
 {
-	FILE *map = fopen("/proc/self/pagemap", "r");
+	int fd = open("/proc/self/pagemap", O_RDONLY);
+	uint64_t entries[PAGES_PER_MIB];
 	size_t high = 0;
-	uint64_t entry;
 
-	if (!map || fseek(map, (long)((uintptr_t)pages / PAGE_BYTES * sizeof(entry)), SEEK_SET) < 0)
-		err(1, "pagemap");
-	while (count-- && fread(&entry, sizeof(entry), 1, map))
-		high += (entry & FRAME_MASK) >= FIRST_HIGH_FRAME;
-	fclose(map);
+	for (size_t i = 0; i < count; i += PAGES_PER_MIB) {
+		off_t offset = (off_t)((uintptr_t)&pages[i] / PAGE_BYTES * sizeof(*entries));
+
+		if (pread(fd, entries, sizeof(entries), offset) != sizeof(entries))
+			err(1, "pagemap");
+		for (size_t j = 0; j < PAGES_PER_MIB; j++)
+			high += (entries[j] & FRAME_MASK) >= FIRST_HIGH_FRAME;
+	}
+	close(fd);
 	return high;
 }
 
