@@ -32,7 +32,8 @@ static void print_margin(uint64_t time_ns, uint32_t session, char mark)
 	time_t seconds = (time_t)(time_ns / NS_PER_S);
 	char date[32] = "";
 
-	strftime(date, sizeof(date), "%F %T", localtime(&seconds));
+	/* localtime() would look at the zone's file again for every line. */
+	strftime(date, sizeof(date), "%F %T", localtime_r(&seconds, &(struct tm){0}));
 	if (session)
 		printf("%s [%u] %c ", date, session, mark);
 	else
