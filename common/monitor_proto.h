@@ -12,6 +12,7 @@
 #define MONITOR_MAX_DISKS 9
 #define MONITOR_CMDLINE_BYTES 1024
 #define MONITOR_COUNTERS_BYTES 4096
+#define MONITOR_DEVICE_TREE_BYTES 12288
 /* Where RAM starts in a memory file: past its header, and aligned for huge pages. */
 #define MONITOR_MEMORY_OFFSET (2 * MIB)
 
@@ -35,6 +36,7 @@ struct monitor_config {
 	uint16_t mtu;
 	bool net_offloads;
 	bool want_counters;
+	bool want_device_tree; /* and no run */
 	uint32_t disk_count;
 	struct monitor_disk disks[MONITOR_MAX_DISKS];
 	char kernel_name[256]; /* for messages */
@@ -94,4 +96,6 @@ struct monitor_ended {
 	uint32_t reason;
 	uint64_t created_ns, loaded_ns, first_instruction_ns;
 	char counters[MONITOR_COUNTERS_BYTES]; /* lines of "name value" */
+	uint32_t device_tree_bytes;
+	uint8_t device_tree[MONITOR_DEVICE_TREE_BYTES];
 };

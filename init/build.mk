@@ -1,9 +1,9 @@
 # init, built against musl: the kernel copies every byte of it at every boot.
 
 GUEST_OBJ := $(OBJ)/guest
-GUEST_CC := musl-gcc
+GUEST_CC ?= musl-gcc
 # musl brings no kernel headers, so the system's come after its own.
-GUEST_HEADERS := -idirafter /usr/include/$(ARCH)-linux-gnu -idirafter /usr/include
+GUEST_HEADERS ?= -idirafter /usr/include/$(TRIPLE) -idirafter /usr/include
 GUEST_COMMON := buf error frame io loop term_modes tree_receive tree_send
 
 $(GUEST_OBJ)/%.o: %.c

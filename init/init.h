@@ -29,6 +29,11 @@ int system_configure(struct error *err);
 /* The name, randomness and CAs of a machine that has been restored. */
 int system_reconfigure(struct error *err);
 
+/* foreign.c */
+
+/* Fails, speaking of `what`, if the file is a program for another architecture. */
+int foreign_check(const char *path, const char *what, struct error *err);
+
 /* network.c */
 
 int network_configure(struct error *err);

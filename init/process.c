@@ -175,6 +175,13 @@ static uint32_t run(const struct command *command, struct error *err)
 	char **argv = command->argv[0] ? command->argv : shell;
 
 	execvp(argv[0], argv);
+	if (errno == ENOEXEC) {
+		if (foreign_check("/bin/sh", "the image", err) < 0)
+			return STATUS_FAILED;
+		if (strchr(argv[0], '/') && foreign_check(argv[0], argv[0], err) < 0)
+			return STATUS_NOT_EXECUTABLE;
+		errno = ENOEXEC;
+	}
 	if (errno == ENOENT && (!strchr(argv[0], '/') || access(argv[0], F_OK) < 0))
 		error_set(err, ENOENT, "%s: no such command in the guest", argv[0]);
 	else if (errno == ENOENT)

@@ -74,7 +74,8 @@ static int grow_root(const char *size, const char *options, struct error *err)
 
 	if (fstat(fd, &info) < 0 || mount(NULL, NEW_ROOT, NULL, MS_REMOUNT, "init_itable") < 0)
 		return error_sys(err, "the guest cannot grow its root file system");
-	uint64_t blocks = strtoull(size, NULL, 10) / (uint64_t)info.st_blksize;
+	uint64_t size_bytes = strtoull(size, NULL, 10);
+	uint64_t blocks = size_bytes / (uint64_t)info.st_blksize;
 
 	/* Later boots try again, in case of a power cut, but a failure must not lock the user out.
 	 */

@@ -5,6 +5,7 @@
 
 struct arch_layout {
 	uint64_t boot_marker_address;
+	uint64_t serial_address; /* 0 if it is not in memory */
 	uint64_t virtio_address; /* of the first window; the others follow it */
 	uint32_t virtio_irq;	 /* likewise */
 	uint32_t serial_irq;

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "devices/serial.h"
 #include "vmm/arch.h"
 
 /* The value that Firecracker's boot timer waits for. */
@@ -61,11 +62,15 @@ void bus_access(struct device *device, uint64_t offset, void *data, size_t size_
 void bus_mmio(struct vm *vm, struct kvm_run *run)
 {
 	uint64_t offset = run->mmio.phys_addr - arch_layout.virtio_address;
+	uint64_t serial_offset = run->mmio.phys_addr - arch_layout.serial_address;
 	size_t size_bytes = MIN(run->mmio.len, sizeof(run->mmio.data));
 
 	if (offset / VM_DEVICE_WINDOW_BYTES < vm->virtio_count) {
 		bus_access(&vm->virtio[offset / VM_DEVICE_WINDOW_BYTES]->device,
 			   offset % VM_DEVICE_WINDOW_BYTES, run->mmio.data, size_bytes,
+			   run->mmio.is_write);
+	} else if (arch_layout.serial_address && serial_offset < SERIAL_REGISTER_COUNT) {
+		bus_access(vm->serial, serial_offset, run->mmio.data, size_bytes,
 			   run->mmio.is_write);
 	} else if (!run->mmio.is_write) {
 		memset(run->mmio.data, 0xff, size_bytes);

@@ -187,6 +187,20 @@ static void on_ended(void *context, uint32_t events)
 	(void)events;
 }
 
+static int report_device_tree(struct vm *vm, struct error *err)
+{
+	struct iovec tree = vm->device_tree;
+
+	if (!tree.iov_len)
+		return error_set(err, ENOTSUP,
+				 "an %s machine has no device tree; --dump-dtb is for arm64",
+				 arch_name);
+	memcpy(monitor.ended.device_tree, tree.iov_base, tree.iov_len);
+	monitor.ended.device_tree_bytes = (uint32_t)tree.iov_len;
+	vm_end(vm, MONITOR_END_STOPPED);
+	return 0;
+}
+
 /* A saved machine is read under confinement, with a filter that is narrowed afterwards. */
 static int confine_and_restore(struct vm *vm, const int *fds, struct error *err)
 {
@@ -217,17 +231,18 @@ static int start(struct vm *vm, struct error *err)
 		return error_set(err, EPROTO, "tinyvm-monitor is started by tinyvm, not by hand");
 	vm->host.warn = warn;
 	vm->boot_marked = boot_marked;
-	if (assemble(vm, &monitor.config, fds, dial, &monitor.ended, err) < 0)
+	if (assemble(vm, &monitor.config, fds, dial, &monitor.ended, err) < 0 ||
+	    (monitor.config.want_device_tree && report_device_tree(vm, err) < 0))
 		return -1;
 	if (loop_watch(&vm->loop, MONITOR_SOCKET_FD, EPOLLIN, on_keeper, vm) < 0 ||
 	    loop_watch(&vm->loop, vm->ended_fd, EPOLLIN, on_ended, vm) < 0)
 		return error_sys(err, "cannot watch the keeper");
 	monitor.sleep_fd = monitor.config.sleep_fd < 0 ? -1 : fds[monitor.config.sleep_fd];
 	monitor.check = (struct loop_timer){.expired = check_guest, .context = vm};
-	vm->parking = vm->starts_parked = monitor.config.state_fd >= 0;
+	vm->parking = vm->starts_parked = monitor.config.state_fd >= 0 || vm->end;
 	if (confine_and_restore(vm, fds, err) < 0 || vcpus_start(vm, err) < 0)
 		return -1;
-	if (vm->parking) {
+	if (monitor.config.state_fd >= 0) {
 		monitor.holds = SAVED;
 		tell_keeper((struct monitor_message){.type = MONITOR_RESTORED});
 	} else {

@@ -34,11 +34,12 @@ struct vm {
 	struct virtio *virtio[VM_MAX_DEVICES];
 	size_t virtio_count;
 	struct virtio *vsock;
+	struct iovec device_tree; /* if it has one; at most MONITOR_DEVICE_TREE_BYTES */
 
 	struct vcpu vcpus[MONITOR_MAX_CPUS];
 	uint32_t vcpu_count, parked_count;
 	bool parking;
-	bool starts_parked; /* it was restored */
+	bool starts_parked; /* it was restored, or is not to run */
 	pthread_cond_t all_parked, unparked;
 
 	enum monitor_end end;

@@ -1,4 +1,5 @@
 /* Starts the monitor, hands it the machine's description and descriptors, and hears from it. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -49,6 +50,21 @@ static void add_counters(char *lines)
 	}
 }
 
+static int write_device_tree(const struct monitor_ended *ended, struct error *err)
+{
+	const char *path = config_text(&keeper.config, "dump-dtb");
+
+	if (!path)
+		return 0;
+	AUTO_CLOSE int fd =
+		open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0666);
+
+	if (fd < 0 || io_write_all(fd, ended->device_tree,
+				   MIN(ended->device_tree_bytes, sizeof(ended->device_tree))) < 0)
+		return error_sys(err, "cannot write the device tree to %s", path);
+	return 0;
+}
+
 static void on_ended(struct monitor_ended *ended)
 {
 	bool known = ended->reason < ARRAY_SIZE(endings) && endings[ended->reason][0];
@@ -59,6 +75,8 @@ static void on_ended(struct monitor_ended *ended)
 		error_set(&cause, EIO, "%s", keeper.monitor.last.text);
 	else if (endings[ended->reason][1])
 		error_set(&cause, ECONNRESET, "%s", endings[ended->reason][1]);
+	else
+		known = write_device_tree(ended, &cause) == 0;
 	keeper.state = ENDED;
 	life_end(known ? endings[ended->reason][0] : "failed", &cause);
 	record_add_number(&keeper.facts, "time.vm_created", ended->created_ns);
@@ -181,6 +199,7 @@ int monitor_launch(struct error *err)
 			.cpu_count = (uint32_t)tinyvm_config_number(&keeper.config, "cpus"),
 			.memory_bytes = tinyvm_config_number(&keeper.config, "mem"),
 			.want_counters = config_text(&keeper.config, "timeline"),
+			.want_device_tree = config_text(&keeper.config, "dump-dtb"),
 			.has_balloon = !keeper.bare,
 			.kernel_fd = -1,
 			.initrd_fd = -1,

@@ -27,7 +27,7 @@ else
 fi
 
 # The lab is slow to compile Python and to open files, and sees no holes in them.
-if [ -z "${TINYVM_LAB:-}" ] && ! "$build/bin/tinyvm" doctor >/dev/null; then
+if [ -z "${TINYVM_LAB:-}" ] && ! "$build/bin/tinyvm" doctor &>/dev/null; then
 	PATH=$system_path python3 -m compileall -q "$work/tests/e2e" "$work/$2"
 	tar -cSf "$work/all.tar" -C "$work" build tmp tests docs README.md
 	TINYVM_TEST_ARCHIVE=$work/all.tar "$build/bin/tinyvm-lab" --fresh --no-net --mem 8G -- "$0" "$@" </dev/null &

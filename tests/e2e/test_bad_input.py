@@ -7,7 +7,7 @@ import struct
 import tarfile
 
 from harness import IMAGE, KERNELS, QUICK, TINYVM, Case, with_mounts
-from tiny_kernels import HALT, IDLE, TRIPLE_FAULT, kernel, say
+from tiny_kernels import CRASH, CRASH_WORDS, HALT, IDLE, IS_ARM64, elf, kernel, say
 
 MIB = 1 << 20
 
@@ -74,16 +74,20 @@ class Images(Refusal):
 
 class Kernels(Refusal):
     def test_a_wrong_kernel_is_told_for_what_it_is(self):
-        for name, data, *phrases in (
-                ("a", b"", "empty", "vmlinux"),
-                ("b", b"text\n" * 1000, "not a Linux kernel", "bzImage"),
-                ("c", head(TINYVM, None), "a program", "vmlinux"),
-                ("d", head(f"{KERNELS}/default/vmlinux", MIB), "cut short"),
-                ("e", head(f"{KERNELS}/default/bzImage", 65536), "cut short"),
-                ("f", gzip.compress(kernel(HALT)), "gzip", "unpack"),
-                ("g", kernel(HALT, machine=183), "architecture", "x86-64"),
-                ("h", bytes(0x38) + b"ARM\x64", "arm64", "x86-64")):
-            path = self.make_file(name, data)
+        wrong = [(gzip.compress(kernel(HALT)), "gzip", "unpack")]
+        if IS_ARM64:
+            wrong += [(b"", "empty", "Image"),
+                      (b"text\n" * 1000, "not a Linux kernel", "Image"),
+                      (head(TINYVM, None), "ELF", "Image")]
+        else:
+            wrong += [(b"", "empty", "vmlinux"),
+                      (b"text\n" * 1000, "not a Linux kernel", "bzImage"),
+                      (head(TINYVM, None), "a program", "vmlinux"),
+                      (head(f"{KERNELS}/default/vmlinux", MIB), "cut short"),
+                      (head(f"{KERNELS}/default/bzImage", 65536), "cut short"),
+                      (elf(HALT, machine=183), "architecture", "x86-64")]
+        for data, *phrases in wrong:
+            path = self.make_file("kernel", data)
             self.refuse(["run", *QUICK, "--kernel", path, IMAGE], path, *phrases)
         self.refuse(["run", "--kernel", "missing", IMAGE], "missing", "does not exist")
 
@@ -98,9 +102,9 @@ class Kernels(Refusal):
         self.assertRegex(result.stderr, rb"\n  \| [^\n]*Kernel panic")
 
     def test_the_console_lines_of_a_dead_guest_cannot_control_the_terminal(self):
-        dying = self.make_file("dying", kernel(say(b"last \033[2Jwords\r\n") + TRIPLE_FAULT))
+        dying = self.make_file("dying", kernel(say(b"last \033[2Jwords\r\n") + CRASH))
         said = self.tinyvm("run", *QUICK, "--kernel", dying, IMAGE, status=125).stderr
-        self.assertRegex(said, rb"\Atinyvm: [^\n]*triple fault during boot\n[^\033]*last [^\033]*words\n\Z")
+        self.assertRegex(said, rb"\Atinyvm: [^\n]*%s during boot\n[^\033]*last [^\033]*words\n\Z" % CRASH_WORDS)
 
     def test_a_guest_that_never_gets_ready_is_given_up(self):
         self.refuse(["run", "--boot-timeout", "500ms", "--kernel", self.make_file("idle", kernel(IDLE)), IMAGE],

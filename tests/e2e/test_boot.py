@@ -9,7 +9,7 @@ import subprocess
 import termios
 
 from harness import DEFAULT_SIGNALS, IMAGE, PATIENCE, Case, scaled
-from tiny_kernels import BOOT_MARKER, HALT, IDLE, TRIPLE_FAULT, kernel, say
+from tiny_kernels import BOOT_MARKER, CRASH, CRASH_REASON, HALT, IDLE, kernel, say
 
 BOOT = ("boot", "--mem", "64M")
 
@@ -77,10 +77,10 @@ class TinyKernels(Case):
     def test_a_machine_that_ends_without_the_awaited_marker_is_a_failure(self):
         self.assert_refused(self.boot(HALT, "--until-marker"), "marker")
 
-    def test_a_triple_fault_is_a_failure_after_the_last_output(self):
-        result = self.tinyvm(*self.boot(say(b"last") + TRIPLE_FAULT, "--status-file", "status"), status=125)
+    def test_a_crash_is_a_failure_after_the_last_output(self):
+        result = self.tinyvm(*self.boot(say(b"last") + CRASH, "--status-file", "status"), status=125)
         self.assertEqual(result.stdout, b"last")
-        self.assertEqual(self.read_json("status")["reason"], "triple-fault")
+        self.assertEqual(self.read_json("status")["reason"], CRASH_REASON)
 
     def test_the_console_can_go_to_a_file(self):
         log = self.make_file("log", b"from an earlier and longer run")

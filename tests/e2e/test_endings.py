@@ -4,6 +4,7 @@ import json
 import signal
 
 from harness import IMAGE, PATIENCE, SMALL, Case
+from tiny_kernels import IS_ARM64
 
 STATUS_FILE = ("--status-file", "status.json")
 
@@ -76,8 +77,9 @@ class RunEndings(EndingCase):
     def test_a_panic_ends_the_run_and_its_cause_is_quoted(self):
         self.assert_guest_ends_the_run("echo c >/proc/sysrq-trigger", "panic", "panicked: sysrq triggered crash")
 
-    def test_a_triple_fault_ends_the_run(self):
-        self.assert_guest_ends_the_run("reboot -f", "triple-fault", "triple fault", "--cmdline", "reboot=t")
+    if not IS_ARM64:
+        def test_a_triple_fault_ends_the_run(self):
+            self.assert_guest_ends_the_run("reboot -f", "triple-fault", "triple fault", "--cmdline", "reboot=t")
 
     def test_a_missing_command_gives_127(self):
         self.assertIn(b"missing", self.tinyvm("run", *SMALL, IMAGE, "--", "missing", status=127).stderr)

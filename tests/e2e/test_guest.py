@@ -6,7 +6,7 @@ from harness import IMAGE, SMALL, Case
 
 
 def cpu_flags(cpuinfo):
-    return next(set(line.split()) for line in cpuinfo.splitlines() if line.startswith("flags"))
+    return next(set(line.split()) for line in cpuinfo.splitlines() if line.startswith(("flags", "Features")))
 
 
 class Guest(Case):
@@ -61,7 +61,7 @@ class Guest(Case):
 
     def test_the_guest_has_the_hosts_vector_instructions(self):
         with open("/proc/cpuinfo") as host:
-            wanted = cpu_flags(host.read()) & {"sse4_2", "popcnt", "xsave", "avx", "avx2"}
+            wanted = cpu_flags(host.read()) & {"sse4_2", "popcnt", "xsave", "avx", "avx2", "asimd", "sve", "sve2"}
         self.assertEqual(wanted - cpu_flags(self.output("cat /proc/cpuinfo")), set())
 
     def test_every_thread_of_the_monitor_is_under_a_seccomp_filter_of_its_own(self):

@@ -52,7 +52,7 @@ class Clones(Cloning):
         date, uptime, log = self.in_clone("first", "date +%s; cut -d' ' -f1 /proc/uptime; dmesg").split(b"\n", 2)
         self.assertTrue(before - 2 <= int(date) <= time.time() + 1, (before, date))
         self.assertGreater(float(uptime), self.saved_uptime)
-        self.assertNotRegex(log, rb"(?i)lockup|stall|unstable")
+        self.assertNotRegex(log, rb"(?i)lockup|detected.*stall|unstable")
 
     def test_each_clone_has_its_own_randomness_and_name(self):
         count = scaled(4, 20)

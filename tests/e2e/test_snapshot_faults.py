@@ -3,7 +3,6 @@
 import contextlib
 import glob
 import os
-import platform
 import shutil
 import signal
 import struct
@@ -12,6 +11,7 @@ import subprocess
 from harness import IMAGE, SMALL, TINYVM, Case, wait_until, with_mounts
 from saved_files import (CPUS, DEVICE, MACHINE, change_manifest, cpuid_at, patched, read, replace_state, section_at,
                          stored_bytes, write)
+from tiny_kernels import IS_ARM64
 
 
 class Damage(Case):
@@ -88,7 +88,10 @@ class Damage(Case):
 
     def test_an_unsuitable_cpu_is_named(self):
         self.assert_state_refused(patched(self.state, section_at(self.state, MACHINE), b"s390x"), "saved on s390x")
-        if platform.machine() != "x86_64":
+        if IS_ARM64:
+            model = section_at(self.state, CPUS)
+            self.assert_state_refused(patched(self.state, model, bytes(8)), "CPU model 0 ")
+            self.assert_state_refused(patched(self.state, model + 16, b"\xff\xff"), "refuses", "register")
             return
         self.assert_state_refused(patched(self.state, cpuid_at(self.state, 0) + 4, b"Else"), "CPU by Else")
         # That bit is reserved, so no host has it.
@@ -97,8 +100,8 @@ class Damage(Case):
                                   "lacks a feature", "CPUID 0x1.0 ECX bit 16")
         self.assert_state_refused(patched(self.state, section_at(self.state, CPUS), bytes(4)), "TSC of 0 kHz")
 
-    def test_another_tsc_rate_is_scaled_or_named(self):
-        at = section_at(self.state, CPUS)
+    def test_another_clock_rate_is_scaled_or_named(self):
+        at = section_at(self.state, CPUS) + (8 if IS_ARM64 else 0)
         self.copy()
         replace_state(self.bad, patched(self.state, at, struct.pack("<I", struct.unpack_from("<I", self.state, at)[0] * 9 // 10)))
         result = self.tinyvm("run", "--from", "bad", "--", "echo", "scaled", status=None)

@@ -12,8 +12,8 @@ BUILD_CC := $(CC)
 override CC := $(TRIPLE)-gcc --sysroot=$(SYSROOT)
 override AR := $(TRIPLE)-ar
 OBJCOPY := $(TRIPLE)-objcopy
-override GUEST_CC := $(CC) -specs $(BUILD)/musl.specs
-override GUEST_HEADERS := -idirafter /usr/$(TRIPLE)/include
+GUEST_CC := $(CC) -specs $(BUILD)/musl.specs
+GUEST_HEADERS := -idirafter /usr/$(TRIPLE)/include
 export BUSYBOX := $(SYSROOT)/bin/busybox
 # Only these need the lab's host; the rest test code that is the same on both.
 export SUITES := e2e

@@ -7,7 +7,7 @@ set -euo pipefail
 bin=$(realpath "$1")/bin
 run=("$bin/tinyvm" run --timeline "$IMAGE" -- sh -c "$CMD")
 
-checks=$("$bin/tinyvm" doctor) || true
+checks=$("$bin/tinyvm" doctor 2>/dev/null) || true
 if grep -q '^ok  *kvm' <<<"$checks"; then
 	exec "${run[@]}"
 fi

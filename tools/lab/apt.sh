@@ -65,6 +65,7 @@ list_mirrors() {
 configure_apt() {
 	rm -rf apt
 	mkdir -p apt/lists/partial apt/archives/partial apt/empty
+	: >apt/status
 	cat >apt/config <<-EOF
 		#clear APT::Update::Pre-Invoke;
 		#clear APT::Update::Post-Invoke;
@@ -86,7 +87,7 @@ configure_apt() {
 		#clear APT::Architectures;
 		APT::Architecture "$1";
 		APT::Architectures { "$1"; };
-		Dir::State::status "/dev/null";
+		Dir::State::status "$PWD/apt/status";
 	EOF
 }
 

@@ -16,7 +16,7 @@ BOOT_MODULES=(9pnet_virtio 9p virtio_blk crc32c_generic ext4 tun)
 USER_SPACE=(bash coreutils dash debianutils diffutils findutils grep gzip libc-bin mawk mount sed tar
 	util-linux curl device-tree-compiler e2fsprogs git iproute2 jq openssl procps python3 socat
 	tmux docker-registry skopeo umoci xz-utils zstd
-	'?and(?name("^lib(archive|http-parser|inih|jansson|seccomp|slirp)[0-9]"),?not(?virtual))')
+	'?and(?name("^lib(archive|http-parser|inih|jansson|seccomp|slirp|xxhash)[0-9]"),?not(?virtual))')
 
 # shellcheck source=tools/lab/apt.sh
 . "${BASH_SOURCE[0]%/*}/lab-apt"
@@ -121,7 +121,7 @@ fetch_arm64() {
 }
 
 exec 4>&2
-declare -A MEGABYTES=([x86_64]=130 [arm64]=190)
+declare -A MEGABYTES=([x86_64]=130 [arm64]=220)
 [[ $# -eq 2 && -n ${MEGABYTES[$2]:-} ]] || die "lab-fetch is internal; run tinyvm-lab"
 what='the lab'
 begin_fetch "$1" "Fetching the lab, once: about ${MEGABYTES[$2]} MB from Debian's mirror into ${1%/*}." \

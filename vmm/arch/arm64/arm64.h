@@ -17,6 +17,7 @@
 #define ARM64_SERIAL_IRQ 0
 #define ARM64_VIRTIO_IRQ 1
 
+/* The largest page, since the kernel maps the tree by itself. */
 #define ARM64_TREE_BYTES (64 * KIB)
 #define ARM64_SEED_BYTES 32
 

@@ -22,7 +22,7 @@
  * would report each long pause as a stall.
  */
 #define CMDLINE \
-	"console=ttyS0 earlycon reboot=panic_warm panic=-1 swiotlb=noforce " \
+	"console=ttyS0 reboot=panic_warm panic=-1 swiotlb=noforce " \
 	"rcupdate.rcu_cpu_stall_suppress=1"
 
 /* It remembers a failure, so that a caller checks once. */
@@ -186,7 +186,7 @@ static void add_devices(struct writer *out, size_t virtio_count)
 
 int arm64_write_tree(const struct arm64_machine *machine, void *tree, struct error *err)
 {
-	struct writer out = {tree, fdt_create(tree, ARM64_TREE_BYTES)};
+	struct writer out = {tree, fdt_create(tree, MONITOR_DEVICE_TREE_BYTES)};
 	char cmdline[MAX_CMDLINE_BYTES];
 
 	if (snprintf(cmdline, sizeof(cmdline), CMDLINE " %s", machine->cmdline) >=

@@ -1,0 +1,61 @@
+/* The arm64 board: memory layout, how a kernel starts, and how it ends. */
+#include <sys/random.h>
+
+#include "vmm/arch/arm64/kvm.h"
+
+const struct arch_layout arch_layout = {
+	.boot_marker_address = ARM64_BOOT_MARKER,
+	.serial_address = ARM64_SERIAL,
+	.virtio_address = ARM64_VIRTIO,
+	.virtio_irq = ARM64_VIRTIO_IRQ,
+	.serial_irq = ARM64_SERIAL_IRQ,
+};
+
+struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes)
+{
+	return (struct guest_memory){{{ARM64_RAM, size_bytes, host}}};
+}
+
+int arch_boot(struct vm *vm, const struct boot_files *files, struct error *err)
+{
+	const struct guest_memory *memory = &vm->host.memory;
+	struct arm64_machine machine = {.cpu_count = vm->vcpu_count,
+					.memory_bytes = memory->regions[0].size_bytes,
+					.virtio_count = vm->virtio_count,
+					.cmdline = files->cmdline};
+
+	for (uint32_t i = 0; i < vm->vcpu_count; i++)
+		machine.affinities[i] = arm64_affinity(&vm->vcpus[i]);
+	if (getrandom(machine.seed, sizeof(machine.seed), 0) < 0)
+		return error_sys(err, "cannot make its random seed");
+	if (arm64_load(memory, files, &machine.places, err) < 0)
+		return -1;
+	void *tree = guest_range(memory, machine.places.tree, ARM64_TREE_BYTES);
+	int tree_bytes = arm64_write_tree(&machine, tree, err);
+
+	if (tree_bytes < 0)
+		return -1;
+	vm->device_tree = (struct iovec){tree, (size_t)tree_bytes};
+	/* KVM resets a vCPU to the rest of what a kernel expects: EL1, no MMU and no interrupts. */
+	if (arm64_set_register(vm->vcpus, ARM64_CORE_REGISTER(pc), &machine.places.entry) < 0 ||
+	    arm64_set_register(vm->vcpus, ARM64_CORE_REGISTER(regs[0]), &machine.places.tree) < 0)
+		return error_sys(err, "KVM refuses the first vCPU's registers");
+	return 0;
+}
+
+bool arch_handle_exit(struct vcpu *vcpu)
+{
+	const struct kvm_run *run = vcpu->run;
+
+	if (run->exit_reason != KVM_EXIT_SYSTEM_EVENT)
+		return false;
+	if (run->system_event.type == KVM_SYSTEM_EVENT_SHUTDOWN)
+		vm_end(vcpu->vm, MONITOR_END_HALT);
+	else if (run->system_event.type != KVM_SYSTEM_EVENT_RESET)
+		return false;
+	else if (run->system_event.flags & KVM_SYSTEM_EVENT_RESET_FLAG_PSCI_RESET2)
+		vm_end(vcpu->vm, MONITOR_END_PANIC);
+	else
+		vm_end(vcpu->vm, MONITOR_END_REBOOT);
+	return true;
+}
