@@ -154,6 +154,15 @@ offers() (
 	done
 }
 
+@test "the .deb's static library looks for its programs in /usr" {
+	cd "$BATS_TEST_TMPDIR"
+	compile "$UNPACKED" static --static
+	mkdir -p libexec/tinyvm
+	printf '#!/bin/sh\n: >"%s/started"\n' "$PWD" | install /dev/stdin libexec/tinyvm/tinyvm-keeper
+	run ! unshare --map-root-user --mount sh -c 'mount --bind libexec /usr/libexec && ./static true'
+	[ -e started ]
+}
+
 @test "make install gives a command, a lab and libraries that work with the checkout gone" {
 	cd "$BATS_TEST_TMPDIR"
 	compile "$INSTALLED" shared
@@ -174,5 +183,4 @@ offers() (
 		LD_LIBRARY_PATH='$UNPACKED/lib' ./shared echo shared
 		TINYVM_PREFIX='$UNPACKED' ./static echo static"
 	[ "$output" = $'command\nmin\nshared\nstatic' ]
-	grep -qaP '\0/usr\0' static
 }
