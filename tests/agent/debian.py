@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+from pathlib import Path
 
 from mock_api import Api
 from world import API, NetworkCase
@@ -30,6 +32,22 @@ class DebianCase(NetworkCase):
         if not hasattr(world, "api"):
             world.api = Api(world.bind("world", API, 443), KEY, world.certificate)
             world.plain_api = Api(world.bind("world", API, 80), KEY)
+        # The profile takes its mirrors from these, and they are mocks.
+        cls.env.update(npm_config_registry="https://api.test/npm/", PIP_INDEX_URL="https://api.test/simple/")
+        Path(cls.env["HOME"], ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.invalid\n")
+
+    @classmethod
+    def make_repository(cls, name):
+        folder = Path(cls.scratch, name)
+        folder.mkdir()
+        (folder / "notes").write_text("first\n")
+        for command in "init -q", "add notes", "commit -qm Begin":
+            cls.git(command, folder)
+        return folder
+
+    @classmethod
+    def git(cls, command, folder):
+        return subprocess.check_output(["git", *command.split()], cwd=folder, env=cls.env, text=True)
 
     def bash(self, script, *options, **keywords):
         """What a script prints in the sandbox. It stops at the first failure."""

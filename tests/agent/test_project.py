@@ -1,7 +1,12 @@
 """Plain `tinyvm run rootfs.img -- claude` in a git repository, with a mock in the API's place."""
 
+import io
+import json
+import os
 import re
 import subprocess
+import tarfile
+import zipfile
 from pathlib import Path
 
 import search
@@ -20,19 +25,42 @@ WORK = f"""echo edited >>notes && git commit -qam 'Edit the notes'
            until test -e searched; do sleep 1; done; echo done"""
 
 
+def npm_package(files):
+    manifest = {"name": "answer", "version": "1.0.0"}
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        for name, text in ("package.json", json.dumps(manifest)), ("index.js", "console.log('from npm')"):
+            member = tarfile.TarInfo(f"package/{name}")
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+    version = {**manifest, "dist": {"tarball": "https://api.test/npm/answer.tgz"}}
+    listing = {"name": "answer", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+    files["/npm/answer"] = "application/json", json.dumps(listing).encode()
+    files["/npm/answer.tgz"] = "application/gzip", archive.getvalue()
+
+
+def pip_package(files):
+    archive, wheel = io.BytesIO(), "/files/answer-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(archive, "w") as contents:
+        contents.writestr("answer.py", "print('from pip')")
+        contents.writestr("answer-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: answer\nVersion: 1.0\n")
+        contents.writestr("answer-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        contents.writestr("answer-1.0.dist-info/RECORD", "")
+    files["/simple/answer/"] = "text/html", f'<!DOCTYPE html><a href="{wheel}">answer</a>'.encode()
+    files[wheel] = "application/zip", archive.getvalue()
+
+
 class Project(DebianCase):
     def setUp(self):
         super().setUp()
         self.addCleanup(self.remove_sandboxes)
-        self.project = Path(self.scratch, self._testMethodName)
-        self.project.mkdir()
-        (self.project / "notes").write_text("first\n")
-        Path(self.env["HOME"], ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.invalid\n")
-        for command in "init -q", "add notes", "commit -qm Begin":
-            self.git(command)
+        self.addCleanup(self.keep_the_images_copy)
+        self.project = self.make_repository(self._testMethodName)
 
-    def git(self, command):
-        return subprocess.check_output(["git", *command.split()], cwd=self.project, env=self.env, text=True)
+    def keep_the_images_copy(self):
+        """It takes long to make, and would go with its last link."""
+        for copy in Path(self.home, "bases").glob("*"):
+            os.link(copy, f"{self.project}.img")
 
     def test_claude_edits_and_commits_with_a_key_that_it_never_has(self):
         world = self.world
@@ -52,8 +80,8 @@ class Project(DebianCase):
 
         self.assertEqual((claude.returncode, output), (0, b"The command printed: done\n"), remarks)
         self.assertEqual([request["headers"]["x-api-key"] for request in self.assert_one_turn(world.api)], [KEY] * 2)
-        self.assertEqual(self.git("log -1 --format=%an:%s"), "Ada:Edit the notes\n")
-        self.assertEqual(self.git("show HEAD:notes"), "first\nedited\n")
+        self.assertEqual(self.git("log -1 --format=%an:%s", self.project), "Ada:Edit the notes\n")
+        self.assertEqual(self.git("show HEAD:notes", self.project), "first\nedited\n")
         self.assertEqual(search.in_files(self.scratch, KEY), set())
         self.assertEqual(search.in_files(self.home, placeholder), {placeholder})
         self.assertIn("secret ANTHROPIC_API_KEY sent", self.network_log())
@@ -81,3 +109,13 @@ class Project(DebianCase):
         token = api.tokens["refresh_token"]
         self.assertEqual([search.in_files(folder, token) for folder in (self.home, self.env["HOME"], self.project)],
                          [{token}, set(), set()])
+
+    def test_npm_and_pip_install_from_the_hosts_mirrors(self):
+        npm_package(self.world.https.files)
+        pip_package(self.world.https.files)
+        script = """npm install --no-audit --no-update-notifier answer >&2; node -e 'require("answer")'
+                    pip install --timeout 300 --target lib answer >&2; PYTHONPATH=lib python3 -m answer"""
+        result = self.tinyvm(*RUN, "--rm", "--profile", "claude", "--ca", self.world.ca, DEBIAN, "--",
+                             "bash", "-ec", script, cwd=self.project)
+        self.assertEqual(result.stdout, b"from npm\nfrom pip\n")
+        self.assertNotIn(b"denied", result.stderr)

@@ -71,6 +71,11 @@ class Tools(DebianCase):
     def test_claude_tells_its_version(self):
         self.assertRegex(self.bash("claude --version"), r"\A[\d.]+ \(Claude Code\)\n\Z")
 
+    def test_claude_runs_in_a_clone(self):
+        self.tinyvm("snapshot", "create", self.name, "tools")
+        clone = self.tinyvm("run", "--from", "tools", "--", "claude", "--version")
+        self.assertIn(b"(Claude Code)", clone.stdout)
+
     def test_node_has_a_watcher_a_worker_and_a_child(self):
         self.assertEqual(self.run_program("node", JAVASCRIPT), "watcher worker child\n")
 

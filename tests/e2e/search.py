@@ -42,14 +42,16 @@ def in_files(folder, *texts):
 
 def in_memory(pid, *texts):
     """Those in a process's writable memory. Owning its user namespace is what lets a test look."""
+    chunk = bytearray(CHUNK_BYTES + OVERLAP_BYTES)
+    place = ctypes.addressof(ctypes.c_char.from_buffer(chunk))
+
     def read(size, at):
-        chunk = ctypes.create_string_buffer(size)
-        ours, theirs = ((ctypes.c_size_t * 2)(address, size) for address in (ctypes.addressof(chunk), at))
+        ours, theirs = ((ctypes.c_size_t * 2)(address, size) for address in (place, at))
         one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
         # A mapping may have gone since it was listed, or be a device's.
         if libc.process_vm_readv(pid, ours, one, theirs, one, no_flags) < 0 and ctypes.get_errno() != errno.EFAULT:
             raise OSError(ctypes.get_errno(), f"cannot read the memory of {pid}")
-        return chunk.raw
+        return chunk if size == len(chunk) else chunk[:size]
 
     found = set()
     for line in Path(f"/proc/{pid}/maps").read_text().splitlines():

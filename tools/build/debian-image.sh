@@ -17,7 +17,7 @@ umask 022
 PATH=$PATH:/usr/sbin:/sbin
 
 BASE_PACKAGES='bash ca-certificates curl gcc git iproute2 less libc6-dev make netbase nodejs npm
-	procps python3 sudo'
+	procps python3 python3-pip python3-venv sudo'
 # The program itself. Its parent package only adds an install script that copies it into place.
 CLAUDE_PACKAGE=@anthropic-ai/claude-code-linux-x64
 CACHE_DAYS=30

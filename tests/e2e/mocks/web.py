@@ -6,6 +6,7 @@
   /reflect                the request's headers, in a header and in a body of small chunks
   /bytes?count=N          that many bytes
   /private/...            401 until the request has an Authorization header
+  a key of its `files`    that content type and those bytes
   anything else           "hello from HOST"
 """
 
@@ -86,7 +87,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.record(event="request", method=self.command, path=self.path,
                            headers={name.lower(): value for name, value in self.headers.items()},
                            body=self.read_body().decode("latin-1"))
-        if url.path == "/events":
+        if url.path in self.server.files:
+            kind, content = self.server.files[url.path]
+            self.whole(content, headers={"Content-Type": kind})
+        elif url.path == "/events":
             self.events()
         elif url.path == "/silence":
             self.silence()
@@ -108,5 +112,5 @@ class Handler(BaseHTTPRequestHandler):
 
 class Web(TcpMock):
     def __init__(self, bound_socket, certificate=None):
-        self.events = queue.SimpleQueue()
+        self.events, self.files = queue.SimpleQueue(), {}
         super().__init__(bound_socket, Handler, certificate)

@@ -1,0 +1,70 @@
+"""git works on a shared repository from both sides, and the guest leaves nothing for the host's git to run."""
+
+import os
+
+from debian import DEBIAN, DebianCase
+from harness import SMALL, scaled
+
+
+class Workspace(DebianCase):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.project = cls.make_repository("project")
+        cls.name = cls.start_sandbox("--mem", "256M", "-v", "project:/workspace", "-w", "/workspace", image=DEBIAN)
+
+    def assert_clean(self, folder):
+        self.assertEqual(self.git("status --porcelain", folder) + self.git("fsck --no-dangling", folder), "")
+
+    def test_root_and_a_user_both_commit_and_the_host_user_owns_the_result(self):
+        for user in "agent", "root", "agent":
+            status = self.bash(f"""mkdir -p {user}; echo $RANDOM >>{user}/tool; chmod +x {user}/tool; git add .
+                                   git status --porcelain; git commit -qm {user}""", "--user", user)
+            self.assertRegex(status, rf"\A[AM]  {user}/tool\n\Z")
+            self.assertEqual(self.git("log -1 --format=%s", self.project), f"{user}\n")
+            self.assertRegex(self.git(f"ls-files -s {user}", self.project), "^100755 ")
+        self.assertEqual({(path.stat().st_uid, path.stat().st_gid) for path in self.project.rglob("*")},
+                         {(os.getuid(), os.getgid())})
+        self.assert_clean(self.project)
+
+    def test_commits_from_each_side_in_turn_all_count(self):
+        turns = scaled(10, 100)
+        guest = self.spawn("exec", "-u", "agent", self.name, "--", "bash", "-ec",
+                           "while read turn; do echo guest $turn >>notes; git commit -qam guest; echo; done")
+        for turn in range(turns):
+            with open(self.project / "notes", "a") as notes:
+                print("host", turn, file=notes)
+            self.git("commit -qam host", self.project)
+            os.write(guest.stdin.fileno(), b"%d\n" % turn)
+            self.assertEqual(guest.stdout.readline() or guest.stderr.read(), b"\n")
+        self.assertEqual(self.git(f"log -{2 * turns} --format=%s", self.project), "guest\nhost\n" * turns)
+        self.assertEqual(self.git("show HEAD:notes", self.project),
+                         "first\n" + "".join(f"host {turn}\nguest {turn}\n" for turn in range(turns)))
+        self.assert_clean(self.project)
+
+    def test_branches_merges_rebases_stashes_and_gc_work(self):
+        self.bash("""git switch -qc side; echo >side; git add side; git commit -qm side; git switch -q -
+                     echo >trunk; git add trunk; git stash -q; git stash pop -q; git commit -qm trunk
+                     git rebase -q @ side; git switch -q -; git merge -q side; git tag done; git gc -q""", "-u", "agent")
+        self.assertEqual(self.git("log -2 --format=%s done", self.project), "side\ntrunk\n")
+        self.assert_clean(self.project)
+
+    def test_the_guest_can_change_neither_config_nor_hooks(self):
+        config = (self.project / ".git/config").read_text()
+        for script in "git config core.editor vi", "cp /bin/true .git/hooks/pre-commit":
+            self.assertIn(b"Operation not permitted", self.sh(self.name, f"! {script}").stderr)
+        self.assertEqual((self.project / ".git/config").read_text(), config)
+        self.assertEqual(list(self.project.glob(".git/**/pre-commit")) + list(self.project.glob(".git/*.lock")), [])
+
+
+class LinkedWorktree(DebianCase):
+    def test_the_missing_repository_is_named_and_sharing_it_lets_the_guest_commit(self):
+        main = self.make_repository("main")
+        self.git("worktree add -q ../linked", main)
+        run = ("run", *SMALL, "-v", "linked:/workspace", "-w", "/workspace")
+        script = "echo more >>notes && git commit -qam More && ! touch $(git rev-parse --git-path hooks)/pre-commit"
+        advice = self.tinyvm(*run, DEBIAN, "--", "true").stderr.decode()
+        self.assertIn("is a linked worktree", advice)
+        result = self.tinyvm(*run, *advice.split()[-2:], DEBIAN, "--", "sh", "-c", script)
+        self.assertNotIn(b"linked worktree", result.stderr)
+        self.assertEqual(self.git("log -1 --format=%s linked", main), "More\n")
