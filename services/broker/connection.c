@@ -14,6 +14,8 @@
 #define STACK_BYTES (256 * KIB)
 /* For each step of setting a connection up. Once it stands, it may be silent for ever. */
 #define STEP_NS (30 * NS_PER_S)
+/* Clients load their CAs only once they are connected, and the guest may be busy or paused. */
+#define FIRST_WORDS_NS (300 * NS_PER_S)
 /* How long a pause of the server releases what the mask holds back. */
 #define HOLD_NS (25 * NS_PER_MS)
 
@@ -30,6 +32,11 @@ struct connection {
 static uint64_t step_deadline(void)
 {
 	return now_ns() + STEP_NS;
+}
+
+static uint64_t first_words_deadline(void)
+{
+	return now_ns() + FIRST_WORDS_NS;
 }
 
 static void record(struct connection *connection, enum report_verdict verdict, const char *detail)
@@ -184,7 +191,7 @@ static int relay_messages(struct connection *connection, struct exchange *exchan
 {
 	struct stream *guest = &connection->guest;
 	struct stream *server = &connection->server;
-	uint64_t first_request_ns = step_deadline();
+	uint64_t first_request_ns = first_words_deadline();
 
 	for (;;) {
 		bool changed = stream_pump(guest);
@@ -241,7 +248,7 @@ static int serve_http(struct connection *connection, struct error *err)
 static int serve_tls_unopened(struct connection *connection, struct error *err)
 {
 	if (tls_check_hello(&connection->broker->tls, &connection->guest,
-			    connection->destination.host, step_deadline(), err) < 0) {
+			    connection->destination.host, first_words_deadline(), err) < 0) {
 		stream_finish(&connection->guest, step_deadline());
 		return -1;
 	}
@@ -277,7 +284,7 @@ static int serve(struct connection *connection, struct error *err)
 	if (!connection->bound && destination->port == RULE_PORT_HTTPS)
 		return serve_tls_unopened(connection, err);
 	if (connection->bound && tls_accept(&broker->tls, &connection->guest, destination->host,
-					    step_deadline(), err) < 0)
+					    first_words_deadline(), err) < 0)
 		return -1;
 	return serve_http(connection, err);
 }
