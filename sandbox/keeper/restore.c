@@ -6,6 +6,7 @@
 #include <sys/file.h>
 
 #include "sandbox/keeper/keeper.h"
+#include "sandbox/share_links.h"
 
 static int lock_fd = -1;
 
@@ -22,11 +23,26 @@ static void forget_offsets(void)
 		closedir(dir);
 }
 
+/* The parent's guest could write in shares that the clone no longer has. */
+static int clone_settings(tinyvm_config *saved, struct error *err)
+{
+	tinyvm_config parents = {0};
+	const char *share;
+
+	config_merge(&parents, saved, 0);
+	int result = saved_settings_clone(saved, &keeper.config, err);
+
+	for (size_t i = 0; !result && (share = tinyvm_config_get(saved, "share", i)); i++)
+		result = share_check_links(share, &parents, err);
+	record_clear(&parents.values);
+	return result;
+}
+
 static int take_settings(tinyvm_config *saved, struct error *err)
 {
 	if (!keeper.cloned)
 		return saved_settings_check(saved, &keeper.config, err);
-	if (saved_settings_clone(saved, &keeper.config, err) < 0)
+	if (clone_settings(saved, err) < 0)
 		return -1;
 	record_clear(&keeper.config.values);
 	config_merge(&keeper.config, saved, 0);

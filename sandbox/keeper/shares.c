@@ -3,47 +3,17 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "common/fs_proto.h"
 #include "sandbox/keeper/keeper.h"
+#include "sandbox/share_links.h"
 
 static struct child server;
-
-/* The rest of a resolved path after the directory: empty or from a slash on. NULL if outside. */
-static const char *beneath(const char *directory, const char *path)
-{
-	size_t length = strcmp(directory, "/") ? strlen(directory) : 0;
-
-	return !strncmp(path, directory, length) && strchr("/", path[length]) ? path + length
-									      : NULL;
-}
-
-/* Finds where the next symbolic link along an absolute path lies, after the first `*done` bytes. */
-static bool next_link(const char *path, size_t *done, char place[2 * PATH_MAX])
-{
-	while (path[*done]) {
-		size_t slash = *done;
-		char part[PATH_MAX];
-		struct stat st;
-
-		*done += 1 + strcspn(path + slash + 1, "/");
-		snprintf(part, sizeof(part), "%.*s", (int)*done, path);
-		if (*done >= sizeof(part) || lstat(part, &st) < 0 || !S_ISLNK(st.st_mode))
-			continue;
-		part[slash] = *place = '\0';
-		if (!slash || realpath(part, place)) {
-			snprintf(strchr(place, '\0'), PATH_MAX, "/%s", part + slash + 1);
-			return true;
-		}
-	}
-	return false;
-}
 
 static void add_literal_rule(struct buf *words, const char *option, const char *share,
 			     const char *path)
 {
-	const char *rest = beneath(share, path);
+	const char *rest = path_beneath(share, path);
 
 	if (!rest || !*rest)
 		return;
@@ -61,13 +31,8 @@ static void guard_path(struct buf *words, const char *option, const char *share,
 		return;
 	if (realpath(path, place))
 		add_literal_rule(words, option, share, place);
-	for (size_t done = 0; next_link(path, &done, place);)
+	for (size_t done = 0; path_next_link(path, &done, place);)
 		add_literal_rule(words, "--protect", share, place);
-}
-
-static void host_directory(const char *share, char path[PATH_MAX])
-{
-	snprintf(path, PATH_MAX, "%.*s", (int)share_split(share).host_length, share);
 }
 
 /* A guest that could change these, or a link to one, could choose what the next VM is given. */
@@ -91,45 +56,22 @@ static void guard_own_files(struct buf *words, const char *share)
 	}
 }
 
-/*
- * A directory that lies in a writable share cannot be protected without freezing what it holds, so
- * an earlier guest may have put a link to anywhere in its place.
- */
-static int refuse_links_in(const char *writable, struct error *err)
-{
-	const char *text;
-
-	for (size_t i = 0; (text = tinyvm_config_get(&keeper.config, "share", i)); i++) {
-		char given[PATH_MAX], link[2 * PATH_MAX];
-
-		host_directory(text, given);
-		for (size_t done = 0; next_link(given, &done, link);) {
-			if (beneath(writable, link))
-				return error_set(
-					err, ELOOP,
-					"cannot share %s: %s is a link that a guest can change; name the directory itself",
-					given, link);
-		}
-	}
-	return 0;
-}
-
 /* Returns the directory's descriptor. */
 static int add_share(struct buf *words, const char *text, struct error *err)
 {
 	struct share share = share_split(text);
 	char home[PATH_MAX], given[PATH_MAX], path[PATH_MAX];
 
-	host_directory(text, given);
+	share_host_directory(text, given);
 	AUTO_CLOSE int fd =
 		realpath(given, path) ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
 
 	if (fd < 0)
 		return error_set(err, errno, "cannot share %s: %s; give a directory that exists",
 				 given, strerror(errno));
-	if (realpath(keeper.store.home, home) && beneath(home, path))
+	if (realpath(keeper.store.home, home) && path_beneath(home, path))
 		return error_set(err, EINVAL, "%s is tinyvm's own, and cannot be shared", path);
-	if (!share.read_only && refuse_links_in(path, err) < 0)
+	if (share_check_links(text, &keeper.config, err) < 0)
 		return -1;
 	buf_put_string(words, share.read_only ? "--share-ro" : "--share");
 	buf_put_string(words, path);

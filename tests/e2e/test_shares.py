@@ -249,7 +249,8 @@ class Refusals(Case):
     def test_a_share_cannot_be_named_through_a_link_that_the_guest_could_have_made(self):
         os.makedirs(f"{self.scratch}/project")
         os.symlink("../user", f"{self.scratch}/project/data")
-        self.assert_stops_the_start(["-v", "project/data:/data", "-v", "project:/work"], "project/data", "link")
+        for share in "project:/work", "project:/work:ro":
+            self.assert_stops_the_start(["-v", "project/data:/data", "-v", share], "project/data", "link")
 
     def test_a_place_that_cannot_be_made_in_the_guest_is_named(self):
         self.assert_stops_the_start(["-v", "user:/work:ro", "-v", "user:/work/inner"], "/work/inner")
