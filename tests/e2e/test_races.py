@@ -1,11 +1,11 @@
-"""The monitor's threads, at work under ThreadSanitizer."""
+"""The monitor's threads and the library's callers, at work under ThreadSanitizer."""
 
 import errno
 import subprocess
 from pathlib import Path
 
 import variants
-from harness import BUILD, PATIENCE, Case, scaled
+from harness import BUILD, IMAGE, PATIENCE, Case, scaled
 
 RACED = variants.VARIANTS / "raced"
 TRAFFIC = """
@@ -67,3 +67,8 @@ class Races(Case):
         disk_on_a_thread = (f"{BUILD}/tests/host/failing_call", "io_uring_setup", str(errno.EPERM))
         for launcher in scaled([disk_on_a_thread], [disk_on_a_thread, ()]):
             self.work_the_monitor(launcher)
+
+    def test_the_library_has_none_between_threads_that_share_handles(self):
+        env = {**self.env, "TINYVM_PREFIX": BUILD}
+        subprocess.run([self.watched("embed_crowd"), str(scaled(1, 2)), "6", "image", IMAGE, "mem", "128M",
+                        "kernel", "min", "boot-timeout", f"{PATIENCE}s"], env=env, timeout=PATIENCE, check=True)

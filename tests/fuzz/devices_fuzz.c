@@ -15,6 +15,7 @@
 #include "tests/fuzz/machine.h"
 
 #define DISK_BYTES (256 * KIB + 3 * BLK_SECTOR_BYTES)
+#define ADDED_BYTES (200 * KIB + 5 * BLK_SECTOR_BYTES)
 #define PEER_COUNT 4
 #define FIRST_CALLER_PORT (UINT32_C(1) << 30)
 
@@ -86,7 +87,7 @@ static void check_and_hold(struct hostio *io, struct hostio_op *op)
 {
 	struct layer_layout layout = layer_layout_for(DISK_BYTES);
 	uint64_t start = op->file == DISK_IMAGE_FILE ? 0 : layout.data_offset;
-	uint64_t end = op->file == DISK_IMAGE_FILE ? DISK_BYTES
+	uint64_t end = op->file == DISK_IMAGE_FILE ? DISK_BYTES - engine.config.added_bytes
 		       : op->offset >= layout.bitmap_offset
 			       ? layout.bitmap_offset + layout.bitmap_bytes
 			       : start + DISK_BYTES;
@@ -151,6 +152,7 @@ static struct device *create_blk(uint8_t variant)
 	static struct hostio io = {check_and_hold, run_engine, require_idle};
 
 	engine.config = (struct disk_config){.size_bytes = DISK_BYTES,
+					     .added_bytes = (variant & 10) == 8 ? ADDED_BYTES : 0,
 					     .layer_fd = variant & 2 ? -1 : engine.stored_layer_fd,
 					     .read_only = variant % 4 == 3,
 					     .throwaway = variant % 4 == 1,
@@ -300,8 +302,8 @@ void fuzz_set_up(void)
 		       (off_t)layer_layout_for(DISK_BYTES).bitmap_offset) == 2);
 	/* Free pages. */
 	SEED("\5\0" START "\2\x22\2\x09\0" TURN);
-	/* A write and a read over a frozen layer. */
-	SEED("\0\4" START "\1\x14\1\1\0\0\2\1\0"
+	/* A write and a read, over a frozen layer and an image that is smaller than the disk. */
+	SEED("\0\x0c" START "\1\x14\1\1\0\0\2\1\0"
 	     "\1\x60\0\0\0\0\x09\1\0" TURN "\x08");
 	/* A write, a flush, a read and a discard. */
 	SEED("\0\0" START "\1\x14\1\1\0\0\2\1\0"

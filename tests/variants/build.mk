@@ -18,12 +18,13 @@ raced = $(patsubst %.c,$(RACED)/%.o,$(wildcard $(1)))
 
 $(RACED)/%.o: %.c
 	@mkdir -p $(@D)
-	$(call say,CC)$(CC) $(LANGUAGE) -Isandbox -fsanitize=thread -Wno-tsan -O1 -g1 -MMD -MP -c -o $@ $<
+	$(call say,CC)$(CC) $(LANGUAGE) -idirafter sandbox -fsanitize=thread -Wno-tsan -O1 -g1 -MMD -MP -c -o $@ $<
 
 $(RACED)/vmm/main.o: $(OBJ)/vmm/syscalls.h
 $(RACED)/vmm/restore_filter.o: $(OBJ)/vmm/restore_syscalls.h
 $(VARIANTS)/raced/tinyvm-monitor: \
 	$(call raced,vmm/*.c vmm/arch/$(ARCH)/*.c devices/*.c tests/variants/unconfined.c)
+$(VARIANTS)/raced/embed_crowd: $(call raced,tests/e2e/host/embed_crowd.c sandbox/*.c)
 $(VARIANTS)/raced/racy: $(call raced,tests/variants/racy.c)
 $(VARIANTS)/raced/%: $(call raced,common/*.c)
 	@mkdir -p $(@D)
@@ -32,7 +33,7 @@ $(VARIANTS)/raced/%: $(call raced,common/*.c)
 
 ifndef CROSS
 VARIANT_PROGRAMS := $(VARIANTS)/probed/made \
-	$(addprefix $(VARIANTS)/raced/,tinyvm-monitor racy)
+	$(addprefix $(VARIANTS)/raced/,tinyvm-monitor embed_crowd racy)
 endif
 E2E_NEEDS += $(VARIANT_PROGRAMS)
 e2e: $(VARIANT_PROGRAMS)
