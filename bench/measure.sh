@@ -11,6 +11,8 @@ trap 'exit 130' INT TERM
 ldconfig
 ip link set lo up
 mkdir /out
+# An interrupted part has reported its complete rounds.
+trap 'cp /out/* /results' EXIT
 list_peers
 status=0
 for name; do
