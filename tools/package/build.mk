@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 MAN := $(BUILD)/share/man
 COMPLETION := $(BUILD)/share/bash-completion/completions/tinyvm
 NOTICES := $(BUILD)/share/doc/tinyvm/NOTICES
-PAGES := $(patsubst docs/%,$(BUILD)/share/doc/tinyvm/%,$(wildcard docs/*.md))
+PAGES := $(patsubst docs/%,$(BUILD)/share/doc/tinyvm/%,$(wildcard docs/*.md docs/*.svg))
 # The manual comes from running the command, which a cross build cannot do.
 ifndef CROSS
 PRODUCTS += $(MAN)/man1/tinyvm.1 $(MAN)/man1/tinyvm-lab.1 $(MAN)/man3/libtinyvm.3 $(COMPLETION) \
