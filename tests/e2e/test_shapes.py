@@ -4,6 +4,7 @@ import random
 import re
 
 from harness import IMAGE, KERNELS, PATIENCE, Case, scaled
+from tiny_kernels import IS_ARM64
 
 GIB_IN_MIB = 1024
 
@@ -12,7 +13,7 @@ class Cpus(Case):
     def assert_cpus_run(self, count, cpus):
         """Only the listed CPUs are brought up, since each costs an emulated host seconds."""
         script = f"""cd /sys/devices/system/cpu; cat present; for cpu in {" ".join(map(str, cpus))}; do
-            [ $cpu = 0 ] || echo 1 >cpu$cpu/online; taskset -c $cpu cut -d' ' -f39 /proc/self/stat; done"""
+            [ $cpu = 0 ] || [ ! -e cpu$cpu/online ] || echo 1 >cpu$cpu/online; taskset -c $cpu cut -d' ' -f39 /proc/self/stat; done"""
         result = self.run_guest(script, "--cpus", str(count), "--cmdline", "" if len(cpus) == count else "maxcpus=1")
         self.assertEqual(result.stdout.decode().split(), [f"0-{count - 1}", *map(str, cpus)], result.stderr)
 
@@ -20,7 +21,8 @@ class Cpus(Case):
         self.assert_cpus_run(2, [0, 1])
 
     def test_thirty_two_cpus_each_run_a_program(self):
-        self.assert_cpus_run(32, scaled([0, 31], range(32)))
+        """The arm64 kernel cannot bring one up later."""
+        self.assert_cpus_run(32, range(32) if IS_ARM64 else scaled([0, 31], range(32)))
 
 
 class Memory(Case):
@@ -61,16 +63,17 @@ class Kernels(Case):
         result = self.run_guest(script, "--kernel", kernel, "--cmdline", "own=1")
         self.assertEqual(result.stdout.split(), [b"ff", b"own=1"])
 
-    def test_a_bzimage_boots(self):
-        self.assert_boots_by_the_linux_protocol(f"{KERNELS}/default/bzImage")
+    if not IS_ARM64:
+        def test_a_bzimage_boots(self):
+            self.assert_boots_by_the_linux_protocol(f"{KERNELS}/default/bzImage")
 
-    def test_an_elf_kernel_without_pvh_boots(self):
-        with open(f"{KERNELS}/default/vmlinux", "rb") as file:
-            vmlinux = file.read()
-        pvh_note = b"\x12\0\0\0Xen\0"
-        self.assertIn(pvh_note, vmlinux)
-        vmlinux = vmlinux.replace(pvh_note, b"\x12\0\0\0Nil\0")
-        self.assert_boots_by_the_linux_protocol(self.make_file("vmlinux", vmlinux))
+        def test_an_elf_kernel_without_pvh_boots(self):
+            with open(f"{KERNELS}/default/vmlinux", "rb") as file:
+                vmlinux = file.read()
+            pvh_note = b"\x12\0\0\0Xen\0"
+            self.assertIn(pvh_note, vmlinux)
+            vmlinux = vmlinux.replace(pvh_note, b"\x12\0\0\0Nil\0")
+            self.assert_boots_by_the_linux_protocol(self.make_file("vmlinux", vmlinux))
 
     def test_the_min_kernel_runs_commands_and_has_terminals(self):
         script = "test ! -e /sys/kernel && open_pty && cat"

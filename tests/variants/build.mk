@@ -31,9 +31,7 @@ $(VARIANTS)/raced/%: $(call raced,common/*.c)
 	$(call say,LD)$(CC) -fsanitize=thread -Wl,--wrap=confine,--wrap=confine_further,--as-needed -o $@ $^ -luring -linih \
 		$(if $(filter arm64,$(ARCH)),-lfdt)
 
-ifndef CROSS
 VARIANT_PROGRAMS := $(VARIANTS)/probed/made \
 	$(addprefix $(VARIANTS)/raced/,tinyvm-monitor embed_crowd racy)
-endif
 E2E_NEEDS += $(VARIANT_PROGRAMS)
 e2e: $(VARIANT_PROGRAMS)

@@ -15,7 +15,7 @@ BOOT_MODULES=(9pnet_virtio 9p virtio_blk crc32c_generic ext4 tun)
 # What tinyvm and its end-to-end tests use. A pattern stands for a name with a version in it.
 USER_SPACE=(bash coreutils dash debianutils diffutils findutils grep gzip libc-bin mawk mount sed tar
 	util-linux curl device-tree-compiler e2fsprogs git iproute2 jq openssl procps python3 socat
-	tmux docker-registry skopeo umoci xz-utils zstd
+	tmux binutils libtsan2 docker-registry skopeo umoci xz-utils zstd
 	'?and(?name("^lib(archive|http-parser|inih|jansson|seccomp|slirp|xxhash)[0-9]"),?not(?virtual))')
 
 # shellcheck source=tools/lab/apt.sh
