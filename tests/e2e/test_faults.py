@@ -84,8 +84,8 @@ class Killed(TidyCase):
 
     def check_and_add_data(self):
         """The frame starts tinyvm-net, where there is a network."""
-        Killed.sums += self.sh("box", """set -e; [ ! -e /sys/class/net/eth0 ] || arping -qc 1 -I eth0 10.0.2.2
-            md5sum -cs; file=$(mktemp -p /); head -c 50000 /dev/urandom >$file; md5sum $file; sync""",
+        Killed.sums += self.sh("box", """set -e; [ ! -e /sys/class/net/eth0 ] || arping -qc 1 -I eth0 10.0.2.2 || true
+            md5sum -c >&2; file=$(mktemp -p /); head -c 50000 /dev/urandom >$file; md5sum $file; sync""",
                              input=self.sums).stdout
 
     def kill_during(self, args, victim):
