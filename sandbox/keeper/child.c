@@ -106,6 +106,21 @@ int child_start(struct child *child, const char *program, const struct buf *word
 	return 0;
 }
 
+static void on_no_other_cause(void *cause)
+{
+	life_end("failed", cause);
+}
+
+/* A helper leaves in peace when its peer has died, and the peer may be reaped after it. */
+static void await_cause(const struct error *otherwise)
+{
+	static struct error cause;
+	static struct loop_timer patience = {.expired = on_no_other_cause, .context = &cause};
+
+	cause = *otherwise;
+	loop_timer_start(&keeper.loop, &patience, EXIT_PATIENCE_S * NS_PER_S);
+}
+
 static void on_death(struct child *child, int wait_status)
 {
 	struct error err;
@@ -130,7 +145,10 @@ static void on_death(struct child *child, int wait_status)
 		saved_blame(&keeper.origin, &err);
 	if (child == &keeper.monitor)
 		keeper.state = ENDED;
-	life_end("failed", &err);
+	if (child != &keeper.monitor && !wait_status)
+		await_cause(&err);
+	else
+		life_end("failed", &err);
 }
 
 void child_kill(struct child *child)
