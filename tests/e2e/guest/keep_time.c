@@ -44,7 +44,7 @@ int main(int argc, char **argv)
 	long cpu_count = sysconf(_SC_NPROCESSORS_ONLN);
 	int fd = open("/dev/shm/keep_time", O_RDWR | O_CREAT, 0600);
 
-	if (argc != 2 || ftruncate(fd, sizeof(struct board)) < 0)
+	if (argc != 2 || cpu_count < 1 || ftruncate(fd, sizeof(struct board)) < 0)
 		return 2;
 	struct board *board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
