@@ -4,6 +4,7 @@ A prompt is answered with a call of the Bash tool, and the tool's result with a 
 it: "The command printed: RESULT". Requests need the API key, or a token from its OAuth login.
 """
 
+import gzip
 import itertools
 import json
 from urllib.parse import urlsplit
@@ -136,6 +137,8 @@ class Handler(web.Handler):
     def route(self, entry, body):
         """Returns the answer's body, and notes the request's body and the reply in entry."""
         path, entry["reply"] = entry["path"], "other"
+        if self.headers["Content-Encoding"] == "gzip":
+            body = gzip.decompress(body)
         if path in ("/", "/api/hello", "/v1/oauth/hello"):
             return {"message": "hello"}
         if path == "/v1/oauth/token":

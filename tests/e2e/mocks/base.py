@@ -3,7 +3,9 @@
 import socket
 import socketserver
 import ssl
+import sys
 import threading
+import traceback
 
 
 class Recorder:
@@ -24,7 +26,9 @@ class Recorder:
         return [record for record in self.seen if record["event"] == "request"]
 
     def handle_error(self, request, client_address):
-        """Tests cut connections on purpose."""
+        """Tests cut connections on purpose. Anything else may be a mistake in a mock."""
+        if not isinstance(sys.exc_info()[1], OSError):
+            traceback.print_exc()
 
 
 class TcpMock(Recorder, socketserver.ThreadingTCPServer):
