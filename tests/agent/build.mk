@@ -12,5 +12,5 @@ $(AGENT_IMAGE): rootfs.img
 
 # ONLY works as for `make e2e`.
 .PHONY: test-agent
-test-agent: all containers-kernel $(BUILD)/tests/guest.img $(AGENT_IMAGE)
+test-agent: all $(BUILD)/tests/guest.img $(AGENT_IMAGE)
 	@TINYVM_TEST_DEBIAN=$(abspath $(AGENT_IMAGE)) tests/e2e/run.sh $(BUILD) tests/agent $(ONLY)
