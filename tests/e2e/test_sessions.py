@@ -96,7 +96,7 @@ class Sessions(InSandbox):
 
     def test_attach_makes_a_full_screen_program_redraw_and_restores_its_modes(self):
         session = self.detached(
-            r"printf '\033[?1049h'; head -c 300000 /dev/zero | tr '\0' .; trap 'echo drawn $(stty size)' WINCH;"
+            r"printf '\033[?1049h'; head -c 600000 /dev/zero | tr '\0' .; trap 'echo drawn $(stty size)' WINCH;"
             "touch /tmp/screen; until [ -e /tmp/quit ]; do sleep 0.2; done", "-t", "--tty-size", "30x100")
         self.sh(self.vm, "until [ -e /tmp/screen ]; do sleep 0.2; done")
         terminal = self.on_terminal("attach", self.vm, session, rows=30, columns=100)
@@ -114,7 +114,8 @@ class Sessions(InSandbox):
         watcher.expect(b"up")
         watcher.type(b"intruder\r\x03")
         self.assertEqual(watcher.finish(), 0)
-        self.assertIn(b"got owner 30 100", self.tinyvm("attach", self.vm, session, input=b"owner\n").stdout)
+        # Attaching narrows the window for a moment, to make the program redraw.
+        self.assertRegex(self.tinyvm("attach", self.vm, session, input=b"owner\n").stdout, rb"got owner 30 (99|100)")
 
     def test_a_stalled_watcher_holds_up_no_one_and_is_told_what_it_missed(self):
         size = 3 << 20
