@@ -43,11 +43,11 @@ class Images(Refusal):
                 ("a.img", b"", 0, "empty", "again"),
                 ("b.img", head(IMAGE, 8192), MIB, "truncated", "again"),
                 ("c.img", b"QFI\xfb\0\0\0\3", MIB, "qcow2", "qemu-img convert"),
-                ("d.img", tarball(), None, "tar archive", "mke2fs"),
+                ("d.img", tarball(), None, "tar archive", "tinyvm image import"),
                 ("e.img", gzip.compress(os.urandom(4096)), None, "gzip", "decompress"),
                 ("f.img", gzip.compress(tarball()), None, "gzip", "decompress"),
                 ("g.img", partition_table, 2 * MIB, "partitioned", "fdisk"),
-                ("h.img", b"", MIB, "no ext4", "mke2fs"),
+                ("h.img", b"", MIB, "no ext4", "tinyvm image import"),
                 ("i.img", head(f"{KERNELS}/default/bzImage", 8192), None, "kernel", "--kernel")):
             self.refuse(["run", self.make_file(name, data, size), "--", "true"], name, *phrases)
 
@@ -55,7 +55,7 @@ class Images(Refusal):
         os.mkfifo(f"{self.scratch}/fifo.img")
         self.refuse(["run", "missing.img"], "missing.img", "does not exist")
         self.refuse(["run", "missing"], "no image named 'missing'", "./missing")
-        self.refuse(["run", "./user"], "directory", "mke2fs")
+        self.refuse(["run", "./user"], "directory", "tinyvm image import")
         self.refuse(["run", "fifo.img"], "pipe")
 
     def test_a_named_sandbox_with_a_bad_image_or_kernel_leaves_nothing(self):
