@@ -8,7 +8,7 @@ from pathlib import Path
 from mock_api import Api
 from world import API, NetworkCase
 
-# rootfs.img with less free space. `make test-agent` sets it.
+# rootfs.img with Bun, and less free space. `make test-agent` sets it.
 DEBIAN = os.environ["TINYVM_TEST_DEBIAN"]
 KEY = "sk-ant-made-up-key-0123456789abcdefghij"
 ROOMY = ("--mem", "1G", "--user", "agent")

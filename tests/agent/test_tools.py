@@ -80,8 +80,7 @@ class Tools(DebianCase):
         self.assertEqual(self.run_program("node", JAVASCRIPT), "watcher worker child\n")
 
     def test_bun_has_a_watcher_a_worker_and_a_child(self):
-        # Claude Code is a Bun executable, and this variable makes it act as Bun itself.
-        self.assertEqual(self.bash("cat >test.js; BUN_BE_BUN=1 claude test.js", input=JAVASCRIPT.encode()),
+        self.assertEqual(self.bash("cat >test.js; bun test.js", input=JAVASCRIPT.encode()),
                          "watcher worker child\n")
 
     def test_gcc_builds_a_program_and_git_commits_it(self):
