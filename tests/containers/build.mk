@@ -1,4 +1,4 @@
-# Tests of nested sandboxes, in a Debian image that has them.
+# Tests of Docker and other nested sandboxes, in a Debian image that has them.
 
 CONTAINERS_IMAGE := $(BUILD)/tests/containers/debian.img
 
