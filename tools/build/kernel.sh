@@ -78,7 +78,8 @@ build() {
 	mkdir -p "$result.partial"
 	"make_$arch" "$result.partial"
 	cp "$objects/.config" "$result.partial/config"
-	mv "$result.partial" "$result"
+	# The same kernel may have been built meanwhile, under another name.
+	mv -T "$result.partial" "$result" 2>/dev/null || { [ -d "$result" ] && rm -rf "$result.partial"; }
 }
 
 [ $# -ge 2 ] || die "usage: kernel.sh OUTPUT_DIR FRAGMENT..."
