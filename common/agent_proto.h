@@ -61,6 +61,7 @@ enum agent_frame {
 	LINK_SHUT_DOWN = 66,
 	LINK_FORWARD = 67,
 	LINK_ASK_IDLE = 68,
+	LINK_TAKEN = 69,
 	/* The link, from the guest. */
 	LINK_READY = 80,
 	LINK_SESSION_STARTED = 81,

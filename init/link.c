@@ -13,7 +13,7 @@
 
 static int link_fd = -1;
 static struct buf in, out;
-static struct buf recent; /* the last of what was sent */
+static struct buf recent; /* what was sent, and may not have been taken */
 static uint64_t sent_bytes;
 
 static int connect_from(uint32_t own_port, uint32_t port)
@@ -36,6 +36,13 @@ int host_connect(uint32_t port)
 	return connect_from(VMADDR_PORT_ANY, port);
 }
 
+static void keep_only_last(uint64_t size_bytes)
+{
+	buf_consume(&recent, buf_size(&recent) - MIN(buf_size(&recent), size_bytes));
+	if (!buf_size(&recent))
+		buf_free(&recent);
+}
+
 static void obey(struct frame *frame)
 {
 	if (frame->type == LINK_SHUT_DOWN) {
@@ -44,6 +51,8 @@ static void obey(struct frame *frame)
 		uint32_t ticket = reader_u32(&frame->payload);
 
 		ports_forward(ticket, reader_u16(&frame->payload));
+	} else if (frame->type == LINK_TAKEN) {
+		keep_only_last(sent_bytes - reader_u64(&frame->payload));
 	} else if (frame->type == LINK_ASK_IDLE) {
 		idle_report();
 	} else if (frame->type == LINK_SET_TIME) {
@@ -73,7 +82,7 @@ static void take_back_unheard(void)
 	struct buf again = {0};
 
 	if (unheard_bytes <= buf_size(&recent) && !recent.failed) {
-		buf_consume(&recent, buf_size(&recent) - unheard_bytes);
+		keep_only_last(unheard_bytes);
 		buf_put(&again, buf_data(&recent), buf_size(&recent));
 		buf_put(&again, buf_data(&out), buf_size(&out));
 	}
@@ -134,7 +143,7 @@ void link_flush(void)
 
 	if (done > 0) {
 		buf_put(&recent, buf_data(&out), (size_t)done);
-		buf_consume(&recent, buf_size(&recent) - MIN(buf_size(&recent), RESEND_BYTES));
+		keep_only_last(RESEND_BYTES);
 		buf_consume(&out, (size_t)done);
 		sent_bytes += (uint64_t)done;
 	} else if (link_fd < 0) {

@@ -12,12 +12,13 @@
 
 #define SEED_BYTES 32
 #define RELEASED_GRACE_MS 2000
+#define ACKNOWLEDGE_BYTES (4 * KIB)
 
 static struct {
 	int fd;
 	bool was_opened;
 	struct buf in, out;
-	uint64_t taken_bytes; /* in whole frames */
+	uint64_t taken_bytes, acknowledged_bytes; /* in whole frames */
 	uint32_t main_session, last_session;
 	uint32_t last_inherited; /* a clone's sessions up to this one are its parent's */
 	bool main_ended;
@@ -197,6 +198,20 @@ static void on_frame(struct frame *frame)
 	}
 }
 
+/* The agent keeps what it has sent, for a restore, until it hears that we have it. */
+static void acknowledge(void)
+{
+	if (link_state.fd < 0 || buf_size(&link_state.out) ||
+	    link_state.taken_bytes - link_state.acknowledged_bytes < ACKNOWLEDGE_BYTES)
+		return;
+	size_t begun = frame_begin(&link_state.out, LINK_TAKEN);
+
+	link_state.acknowledged_bytes = link_state.taken_bytes;
+	buf_put_u64(&link_state.out, link_state.taken_bytes);
+	frame_end(&link_state.out, begun);
+	flush_link();
+}
+
 static bool read_link(void)
 {
 	ssize_t got = buf_read(&link_state.in, link_state.fd, FRAME_MAX_BYTES);
@@ -216,6 +231,7 @@ static bool read_link(void)
 		life_end("failed", &err);
 		loop_close(&keeper.loop, &link_state.fd);
 	}
+	acknowledge();
 	return got > 0 && found >= 0;
 }
 
