@@ -76,4 +76,4 @@ enlist() {
 }
 
 # enlist_qemu LABEL KERNEL_NAME MEM IMAGE
-enlist_qemu() { enlist "$1" qemu_line "$(lean_qemu)" "$KERNELS/$2/vmlinux" "$3" "$4" ''; }
+enlist_qemu() { enlist "$1" qemu_line "$(lean_qemu)" "$KERNELS/$2/vmlinux" "$3" "$4" '' "${@:5}"; }

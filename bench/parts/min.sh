@@ -5,7 +5,8 @@
 . /bench/figures.sh
 
 rivals=()
-enlist_qemu 'QEMU microvm, no network' min 128M /images/boot.img
+# This kernel takes its interrupts from the PIC.
+enlist_qemu 'QEMU microvm, no network' min 128M /images/boot.img -M pic=on
 timed min --kernel min --mem 128M "${rivals[@]}" /images/boot.img
 medians min init_ns 'min kernel: spawn to init (target: 25 ms)'
 medians min exit_ns 'min kernel: spawn to exit of true'
