@@ -12,6 +12,8 @@
 #define INPUT_BYTES 256
 #define OUTPUT_BYTES 4096
 #define OUTPUT_DELAY_NS NS_PER_MS
+#define FIFOS_PER_BURST 16
+#define MAX_REST_NS (100 * NS_PER_MS)
 #define IIR_FIFOS_ON 0xc0
 
 struct serial {
@@ -20,6 +22,10 @@ struct serial {
 	struct buf input, output;
 	bool quiesced;
 	bool irq_level;
+	struct {
+		unsigned fifo_count;
+		uint64_t filling_since_ns, busy_ns, rest_until_ns;
+	} burst;
 	struct {
 		uint8_t ier, lcr, mcr, fcr, scratch, divisor_low, divisor_high;
 		uint8_t thr_empty_pending;
@@ -41,7 +47,7 @@ static uint8_t pending_interrupt(const struct serial *serial)
 	if (serial->regs.ier & UART_IER_RDI && buf_size(&serial->input))
 		return UART_IIR_RDI;
 	if (serial->regs.ier & UART_IER_THRI && serial->regs.thr_empty_pending &&
-	    can_transmit(serial))
+	    can_transmit(serial) && !serial->burst.rest_until_ns)
 		return UART_IIR_THRI;
 	return UART_IIR_NO_INT;
 }
@@ -61,6 +67,43 @@ static void flush_output(struct serial *serial)
 		buf_free(&serial->output); /* nobody is listening */
 }
 
+static void start_timer(struct serial *serial, uint64_t delay_ns)
+{
+	timerfd_settime(serial->timer_fd, 0,
+			&(struct itimerspec){.it_value.tv_nsec = (long)delay_ns}, NULL);
+}
+
+/*
+ * Linux stays in its interrupt handler while there is room to send, and a writer on another CPU
+ * can keep it there for ever. A real line is slow enough to prevent that. So after each burst the
+ * transmit interrupt rests for as long as the handler was busy. Polled output is not slowed.
+ */
+static void end_filling(struct serial *serial)
+{
+	if (!serial->burst.filling_since_ns)
+		return;
+	uint64_t now = now_ns();
+
+	serial->burst.busy_ns += now - serial->burst.filling_since_ns;
+	serial->burst.filling_since_ns = 0;
+	if (++serial->burst.fifo_count < FIFOS_PER_BURST)
+		return;
+	uint64_t rest_ns = MIN(serial->burst.busy_ns + 1, MAX_REST_NS);
+
+	serial->burst = (typeof(serial->burst)){.rest_until_ns = now + rest_ns};
+	start_timer(serial, rest_ns);
+}
+
+static void go_on_resting(struct serial *serial)
+{
+	uint64_t now = now_ns();
+
+	if (now < serial->burst.rest_until_ns)
+		start_timer(serial, serial->burst.rest_until_ns - now);
+	else
+		serial->burst.rest_until_ns = 0;
+}
+
 /* Input waits in the socket until a driver listens: Linux empties the FIFO while it probes. */
 static void fill_input(struct serial *serial)
 {
@@ -77,19 +120,19 @@ static void on_ready(void *context, uint32_t events)
 	if (serial->quiesced)
 		return;
 	flush_output(serial);
+	go_on_resting(serial);
 	fill_input(serial);
 	update_interrupt(serial);
 }
 
 static void transmit(struct serial *serial, uint8_t byte)
 {
-	static const struct itimerspec delay = {.it_value.tv_nsec = OUTPUT_DELAY_NS};
 	bool loopback = serial->regs.mcr & UART_MCR_LOOP;
 	struct buf *queue = loopback ? &serial->input : &serial->output;
 
 	serial->regs.thr_empty_pending = true;
 	if (!loopback && !buf_size(queue))
-		timerfd_settime(serial->timer_fd, 0, &delay, NULL);
+		start_timer(serial, OUTPUT_DELAY_NS);
 	if (buf_size(queue) < (loopback ? INPUT_BYTES : OUTPUT_BYTES))
 		buf_put_u8(queue, byte);
 	if (!can_transmit(serial))
@@ -115,10 +158,21 @@ static uint8_t modem_status(uint8_t mcr)
 			 (mcr & UART_MCR_OUT2 ? UART_MSR_DCD : 0));
 }
 
+static uint8_t identify_interrupt(struct serial *serial)
+{
+	end_filling(serial);
+	uint8_t pending = pending_interrupt(serial);
+
+	if (pending == UART_IIR_THRI) {
+		serial->regs.thr_empty_pending = false;
+		serial->burst.filling_since_ns = now_ns();
+	}
+	return pending | (serial->regs.fcr & UART_FCR_ENABLE_FIFO ? IIR_FIFOS_ON : 0);
+}
+
 static uint8_t read_register(struct serial *serial, uint64_t offset)
 {
 	bool divisor = serial->regs.lcr & UART_LCR_DLAB;
-	uint8_t pending = pending_interrupt(serial);
 
 	switch (offset) {
 	case UART_RX:
@@ -126,9 +180,7 @@ static uint8_t read_register(struct serial *serial, uint64_t offset)
 	case UART_IER:
 		return divisor ? serial->regs.divisor_high : serial->regs.ier;
 	case UART_IIR:
-		if (pending == UART_IIR_THRI)
-			serial->regs.thr_empty_pending = false;
-		return pending | (serial->regs.fcr & UART_FCR_ENABLE_FIFO ? IIR_FIFOS_ON : 0);
+		return identify_interrupt(serial);
 	case UART_LCR:
 		return serial->regs.lcr;
 	case UART_MCR:
@@ -167,6 +219,7 @@ static void serial_write(struct device *device, uint64_t offset, size_t size_byt
 	} else if (offset == UART_TX) {
 		transmit(serial, value);
 	} else if (offset == UART_IER) {
+		end_filling(serial);
 		if (value & ~serial->regs.ier & UART_IER_THRI)
 			serial->regs.thr_empty_pending = true;
 		serial->regs.ier = value & 0x0f;

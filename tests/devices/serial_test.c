@@ -93,6 +93,29 @@ TEST(the_transmit_interrupt_clears_when_read_and_returns_with_the_next_byte)
 	assert_true(driver_interrupted());
 }
 
+TEST(a_handler_that_never_runs_out_of_bytes_is_let_go_and_called_again)
+{
+	size_t sent = 0;
+
+	driver_set(UART_IER, UART_IER_THRI);
+	for (int burst = 0; burst < 3; burst++) {
+		size_t before = sent;
+
+		while (!driver_interrupted())
+			loop_run_once(&driver.loop, -1);
+		while (driver_get(UART_IIR) == UART_IIR_THRI) {
+			for (int i = 0; i < 16; i++, sent++)
+				driver_set(UART_TX, 'x');
+			assert_in_range(sent - before, 1, 256);
+		}
+		assert_true(sent > before);
+		assert_true(driver_get(UART_LSR) & UART_LSR_THRE);
+		driver_interrupted();
+	}
+	serial_drain(driver.device);
+	assert_int_equal(host_read_all(), sent);
+}
+
 TEST(early_input_waits_for_a_driver_and_arrives_whole)
 {
 	uint8_t typed[1000];

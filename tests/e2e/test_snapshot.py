@@ -173,11 +173,13 @@ class Busy(Cloning):
                                            "sort -u /dev/shm/rounds"), b"0\n")
 
     def test_a_flooded_console_goes_on(self):
-        self.background("yes flood >/dev/console")
+        # The port interrupts the first CPU, and a writer on the second never lets it run out of bytes.
+        self.background("exec taskset 2 yes flood >/dev/console")
         console = f"{self.scratch}/console"
         clone = self.start_clone(self.save(self.name, "flooded"), "--console", console)
         self.addCleanup(self.tinyvm, "kill", clone)
         wait_until(lambda: read(console).count(b"flood") > 800, "the console")
+        self.assertEqual(self.sh(clone, "taskset 1 echo heard").stdout, b"heard\n")
 
     def test_an_exec_that_is_not_read_drains_and_holds_up_no_one(self):
         stalled = self.spawn("exec", self.name, "--", "sh", "-c", "head -c 4000000 /dev/zero; touch /dev/shm/drained")
