@@ -2,7 +2,7 @@
 #include "sandbox/keeper/keeper.h"
 
 static uint64_t limit_ns, active_ns;
-static bool may_be_asleep;
+static bool asked, may_be_asleep;
 
 int idle_attach(struct launch *launch, struct error *err)
 {
@@ -29,14 +29,17 @@ static bool is_quiet(void)
 
 void idle_suspected(void)
 {
-	if (is_quiet())
+	asked = is_quiet();
+	if (asked)
 		guest_ask_idle();
 }
 
 void idle_confirmed(uint32_t client_count)
 {
-	if (!is_quiet())
+	if (!asked || !is_quiet())
 		return;
+	/* One answer for each question, or a guest could send its monitor any number of orders. */
+	asked = false;
 	may_be_asleep = true;
 	monitor_send((struct monitor_message){MONITOR_SLEEP, .value = client_count}, -1);
 }
