@@ -9,6 +9,8 @@
 #include "tools/bench/bench.h"
 
 #define MAX_KERNEL_BYTES (4 * GIB)
+/* Linux gives an arm64 CPU no name, but this register says who made it and which it is. */
+#define ARM_CPU_ID_PATH "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
 
 /* Adds what stands after `start` and before one of `ends` in a file, or "unknown". */
 static void add_from_file(tinyvm_record *host, const char *key, const char *path, const char *start,
@@ -41,7 +43,10 @@ void host_describe(tinyvm_record *host)
 					       : "lab clock");
 	record_add(host, RECORD_TEXT, "date", date);
 	record_add(host, RECORD_TEXT, "tinyvm_version", tinyvm_version());
-	add_from_file(host, "host_cpu", "/proc/cpuinfo", "model name\t: ", "\n");
+	if (access(ARM_CPU_ID_PATH, R_OK) == 0)
+		add_from_file(host, "host_cpu", ARM_CPU_ID_PATH, "", "\n");
+	else
+		add_from_file(host, "host_cpu", "/proc/cpuinfo", "model name\t: ", "\n");
 	record_add_number(host, "host_cpus", (uint64_t)get_nprocs());
 	record_add_number(host, "host_memory_bytes", (uint64_t)info.totalram * info.mem_unit);
 	record_add_text(host, "host_kernel", "%s %s", names.sysname, names.release);
