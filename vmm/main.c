@@ -102,11 +102,11 @@ static void set_hold(struct vm *vm, enum hold hold, bool wanted)
 /* Moves the guest's memory to a file, unless something comes for the guest meanwhile. */
 static void put_memory_away(struct vm *vm)
 {
-	static uint8_t used[MEMORY_MAX_CHUNKS];
+	static uint8_t backing[MEMORY_MAX_CHUNKS];
 	static bool warned;
 
 	monitor.sleep_due = false;
-	if (memory_update(&vm->memory, monitor.sleep_fd, vm->loop.epoll_fd, used) < 0) {
+	if (memory_update(&vm->memory, monitor.sleep_fd, vm->loop.epoll_fd, backing) < 0) {
 		if (errno != ECANCELED && !warned)
 			fprintf(stderr, MONITOR_WARNING "the idle sandbox keeps its memory: %s\n",
 				strerror(errno));
@@ -114,7 +114,7 @@ static void put_memory_away(struct vm *vm)
 		monitor.sleep_due = errno == ECANCELED;
 		if (monitor.sleep_due)
 			return;
-	} else if (memory_map(&vm->memory, monitor.sleep_fd, used) < 0) {
+	} else if (memory_put_away(&vm->memory, monitor.sleep_fd, backing) < 0) {
 		fprintf(stderr, "cannot map the idle guest's memory: %s\n", strerror(errno));
 		vm_end(vm, MONITOR_END_ERROR);
 	}

@@ -33,7 +33,6 @@ int memory_create(struct memory *memory, uint64_t size_bytes, struct error *err)
 	memory->size_bytes = size_bytes;
 	memory->chunk_count = ALIGN_UP(size_bytes, CHUNK) / CHUNK;
 	memory->page_bytes = (size_t)sysconf(_SC_PAGESIZE);
-	memory->file_fd = -1;
 	/* If the host has none, only saving fails. */
 	memory->pagemap_fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	/* Only speed depends on it. */
@@ -46,29 +45,44 @@ static size_t bytes_in(const struct memory *memory, size_t first, size_t end)
 	return MIN(end * CHUNK, memory->size_bytes) - first * CHUNK;
 }
 
-/* An fd of -1 makes the chunks anonymous. */
-static int map_chunks(struct memory *memory, size_t first, size_t end, int fd)
+static int map_chunks(struct memory *memory, size_t first, size_t end, enum memory_backing backing,
+		      int fd)
 {
 	uint8_t *host = memory->host + first * CHUNK;
 	size_t size_bytes = bytes_in(memory, first, end);
+	bool anonymous = backing == MEMORY_ANONYMOUS;
 
 	if (mmap(host, size_bytes, PROT_READ | PROT_WRITE,
-		 PRIVATE | MAP_FIXED | (fd < 0 ? MAP_ANONYMOUS : 0), fd,
-		 fd < 0 ? 0 : (off_t)(MONITOR_MEMORY_OFFSET + first * CHUNK)) == MAP_FAILED)
+		 PRIVATE | MAP_FIXED | (anonymous ? MAP_ANONYMOUS : 0), anonymous ? -1 : fd,
+		 anonymous ? 0 : (off_t)(MONITOR_MEMORY_OFFSET + first * CHUNK)) == MAP_FAILED)
 		return -1;
-	if (fd < 0)
+	if (anonymous)
 		madvise(host, size_bytes, MADV_HUGEPAGE);
-	memset(memory->in_file + first, fd >= 0, end - first);
+	memset(memory->backing + first, (int)backing, end - first);
 	return 0;
 }
 
 int memory_map(struct memory *memory, int fd, const uint8_t *used)
 {
-	memory->file_fd = fd;
 	for (size_t first = 0, end = 0; first < memory->chunk_count; first = end) {
 		while (end < memory->chunk_count && !used[end] == !used[first])
 			end++;
-		if (map_chunks(memory, first, end, used[first] ? fd : -1) < 0)
+		if (map_chunks(memory, first, end,
+			       used[first] ? MEMORY_IN_SNAPSHOT : MEMORY_ANONYMOUS, fd) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int memory_put_away(struct memory *memory, int fd, const uint8_t *backing)
+{
+	for (size_t first = 0, end = 0; first < memory->chunk_count; first = end) {
+		while (end < memory->chunk_count && backing[end] == backing[first])
+			end++;
+		if (backing[first] == MEMORY_IN_SNAPSHOT)
+			madvise(memory->host + first * CHUNK, bytes_in(memory, first, end),
+				MADV_DONTNEED);
+		else if (map_chunks(memory, first, end, backing[first], fd) < 0)
 			return -1;
 	}
 	return 0;
@@ -84,8 +98,8 @@ void memory_release(struct memory *memory, const uint8_t *host, size_t size_byte
 		madvise(memory->host + start, end - start, MADV_DONTNEED);
 	/* Those pages would now read as the file's, and so be saved again. */
 	for (size_t chunk = ALIGN_UP(start, CHUNK) / CHUNK; chunk < end / CHUNK; chunk++) {
-		if (memory->in_file[chunk])
-			map_chunks(memory, chunk, chunk + 1, -1);
+		if (memory->backing[chunk] != MEMORY_ANONYMOUS)
+			map_chunks(memory, chunk, chunk + 1, MEMORY_ANONYMOUS, -1);
 	}
 }
 
@@ -94,26 +108,54 @@ static bool is_zero(const uint8_t *page, size_t size_bytes)
 	return !page[0] && !memcmp(page, page + 1, size_bytes - 1);
 }
 
-/* Returns how many pages it wrote. With `only_changes` the file already has the others. */
-static ssize_t write_chunk(const struct memory *memory, size_t chunk, int fd, bool only_changes)
-{
-	const uint8_t *host = memory->host + chunk * CHUNK;
-	size_t page_bytes = memory->page_bytes, run = 0, written = 0;
-	size_t count = bytes_in(memory, chunk, chunk + 1) / page_bytes;
+/* One chunk's entries in the page map. */
+struct pages {
+	size_t chunk, count;
 	uint64_t entries[MAX_PAGES_IN_CHUNK];
+};
 
-	if (io_pread_all(memory->pagemap_fd, entries, count * sizeof(*entries),
-			 (uintptr_t)host / page_bytes * sizeof(*entries)) < 0)
-		return -1;
-	for (size_t page = 0; page <= count; page++) {
-		bool exists = page < count && entries[page] & PAGE_EXISTS;
-		bool wanted = only_changes ? exists && !(entries[page] & PAGE_IS_FILES)
-					   : (exists || (page < count && memory->in_file[chunk])) &&
-						     !is_zero(host + page * page_bytes, page_bytes);
+static int look_at(const struct memory *memory, size_t chunk, struct pages *pages)
+{
+	uintptr_t first = (uintptr_t)(memory->host + chunk * CHUNK) / memory->page_bytes;
+
+	pages->chunk = chunk;
+	pages->count = bytes_in(memory, chunk, chunk + 1) / memory->page_bytes;
+	return io_pread_all(memory->pagemap_fd, pages->entries, pages->count * sizeof(uint64_t),
+			    first * sizeof(uint64_t));
+}
+
+static bool is_changed(uint64_t entry)
+{
+	return entry & PAGE_EXISTS && !(entry & PAGE_IS_FILES);
+}
+
+static bool has_changes(const struct pages *pages)
+{
+	for (size_t page = 0; page < pages->count; page++) {
+		if (is_changed(pages->entries[page]))
+			return true;
+	}
+	return false;
+}
+
+/* Returns how many pages it wrote. With `only_changes` the file already has the others. */
+static ssize_t write_chunk(const struct memory *memory, const struct pages *pages, int fd,
+			   bool only_changes)
+{
+	size_t offset = pages->chunk * CHUNK, page_bytes = memory->page_bytes, run = 0, written = 0;
+	const uint8_t *host = memory->host + offset;
+	bool in_file = memory->backing[pages->chunk] != MEMORY_ANONYMOUS;
+
+	for (size_t page = 0; page <= pages->count; page++) {
+		bool wanted =
+			page < pages->count &&
+			(only_changes ? is_changed(pages->entries[page])
+				      : (in_file || pages->entries[page] & PAGE_EXISTS) &&
+						!is_zero(host + page * page_bytes, page_bytes));
 		size_t start = (page - run) * page_bytes;
 
 		if (!wanted && io_pwrite_all(fd, host + start, run * page_bytes,
-					     MONITOR_MEMORY_OFFSET + chunk * CHUNK + start) < 0)
+					     MONITOR_MEMORY_OFFSET + offset + start) < 0)
 			return -1;
 		run = wanted ? run + 1 : 0;
 		written += wanted;
@@ -123,8 +165,11 @@ static ssize_t write_chunk(const struct memory *memory, size_t chunk, int fd, bo
 
 int memory_save(const struct memory *memory, int fd, uint8_t *used)
 {
+	struct pages pages;
+
 	for (size_t chunk = 0; chunk < memory->chunk_count; chunk++) {
-		ssize_t written = write_chunk(memory, chunk, fd, false);
+		ssize_t written =
+			look_at(memory, chunk, &pages) ?: write_chunk(memory, &pages, fd, false);
 
 		if (written < 0)
 			return -1;
@@ -133,22 +178,37 @@ int memory_save(const struct memory *memory, int fd, uint8_t *used)
 	return 0;
 }
 
-int memory_update(const struct memory *memory, int fd, int cancel_fd, uint8_t *used)
+/* Returns where the chunk can now live, or -1. */
+static int update_chunk(const struct memory *memory, const struct pages *pages, int fd)
 {
+	enum memory_backing backing = memory->backing[pages->chunk];
+	bool mapped = backing == MEMORY_IN_SLEEP_FILE;
+
+	if (backing == MEMORY_IN_SNAPSHOT && !has_changes(pages))
+		return MEMORY_IN_SNAPSHOT;
+	if (!mapped && fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+				 (off_t)(MONITOR_MEMORY_OFFSET + pages->chunk * CHUNK), CHUNK) < 0)
+		return -1;
+	ssize_t written = write_chunk(memory, pages, fd, mapped);
+
+	if (written < 0)
+		return -1;
+	return mapped || written ? MEMORY_IN_SLEEP_FILE : MEMORY_ANONYMOUS;
+}
+
+int memory_update(const struct memory *memory, int fd, int cancel_fd, uint8_t *backing)
+{
+	struct pages pages;
+
 	for (size_t chunk = 0; chunk < memory->chunk_count; chunk++) {
-		bool mapped = fd == memory->file_fd && memory->in_file[chunk];
-
 		errno = ECANCELED;
-		if (poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0 ||
-		    (!mapped &&
-		     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-			       (off_t)(MONITOR_MEMORY_OFFSET + chunk * CHUNK), CHUNK) < 0))
+		if (poll(&(struct pollfd){cancel_fd, POLLIN, 0}, 1, 0) > 0)
 			return -1;
-		ssize_t written = write_chunk(memory, chunk, fd, mapped);
+		int place = look_at(memory, chunk, &pages) ?: update_chunk(memory, &pages, fd);
 
-		if (written < 0)
+		if (place < 0)
 			return -1;
-		used[chunk] = mapped || written;
+		backing[chunk] = (uint8_t)place;
 	}
 	return 0;
 }

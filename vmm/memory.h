@@ -9,13 +9,18 @@
 #define MEMORY_CHUNK_BYTES (2 * MIB)
 #define MEMORY_MAX_CHUNKS (64 * GIB / MEMORY_CHUNK_BYTES)
 
+enum memory_backing {
+	MEMORY_ANONYMOUS,
+	MEMORY_IN_SNAPSHOT,
+	MEMORY_IN_SLEEP_FILE,
+};
+
 struct memory {
 	uint8_t *host;
 	uint64_t size_bytes;
 	size_t chunk_count, page_bytes;
 	int pagemap_fd;
-	int file_fd; /* -1 until a file is mapped */
-	uint8_t in_file[MEMORY_MAX_CHUNKS];
+	uint8_t backing[MEMORY_MAX_CHUNKS];
 };
 
 /* Before confinement. */
@@ -31,7 +36,10 @@ int memory_save(const struct memory *memory, int fd, uint8_t *used);
 /* Makes RAM the file's. After a failure its contents are lost. */
 int memory_map(struct memory *memory, int fd, const uint8_t *used);
 /*
- * As memory_save, for a file that is ours alone and may be the mapped one, in which case only
- * changes are written. Fails with ECANCELED, and no harm done, once cancel_fd is readable.
+ * Brings the sleep file up to date, and says in `backing` where each chunk can then live. One that
+ * is still as the snapshot has it stays shared with that. Fails with ECANCELED, and no harm done,
+ * once cancel_fd is readable.
  */
-int memory_update(const struct memory *memory, int fd, int cancel_fd, uint8_t *used);
+int memory_update(const struct memory *memory, int fd, int cancel_fd, uint8_t *backing);
+/* Lets go of every page, after memory_update. After a failure the contents are lost. */
+int memory_put_away(struct memory *memory, int fd, const uint8_t *backing);

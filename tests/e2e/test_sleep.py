@@ -152,6 +152,13 @@ class Idle(Case):
         self.tinyvm("resume", self.name)
         self.sh(self.name, "true")
 
+    def test_a_clone_sleeps_and_wakes_with_its_own_memory_and_its_parents(self):
+        self.tinyvm("fork", self.name, "clone")
+        self.addCleanup(self.tinyvm, "rm", "--force", "clone")
+        for script in "cp /dev/shm/data /dev/shm/own", "cmp /dev/shm/data /dev/shm/own":
+            wait_until(lambda: self.inspect("clone")["state"] == "idle", "the clone to be idle")
+            self.assertEqual(self.sh("clone", f"{script} && md5sum /dev/shm/data").stdout, self.sum)
+
     def test_a_silent_build_is_not_idle(self):
         self.tinyvm("exec", "-d", self.name, "--", "sh", "-c", "until [ -e /dev/shm/built ]; do :; done")
         self.assert_stays_awake()

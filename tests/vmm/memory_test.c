@@ -80,7 +80,7 @@ TEST(it_matches_a_model)
 				release_at_random();
 			} else if (choice == 5) {
 				assert_int_equal(memory_update(&memory, sleep_fd, -1, used), 0);
-				assert_int_equal(memory_map(&memory, sleep_fd, used), 0);
+				assert_int_equal(memory_put_away(&memory, sleep_fd, used), 0);
 			} else {
 				int fd = new_file();
 
@@ -107,6 +107,23 @@ TEST(a_chunk_that_a_clone_frees_is_not_saved_again)
 	assert_int_equal(memory_save(&memory, second_fd, used), 0);
 	assert_memory_equal(used, "\0\1\0\0", 4);
 	assert_int_equal(stored_bytes(second_fd), memory.page_bytes);
+}
+
+TEST(a_sleeping_clone_copies_only_the_chunks_that_it_has_changed)
+{
+	AUTO_CLOSE int snapshot_fd = new_file(), sleep_fd = new_file();
+
+	memset(memory.host, 1, RAM_BYTES);
+	memset(model, 1, RAM_BYTES);
+	assert_int_equal(memory_save(&memory, snapshot_fd, used), 0);
+	assert_int_equal(memory_map(&memory, snapshot_fd, used), 0);
+	for (size_t changed = 0; changed < 3; changed++) {
+		assert_int_equal(memory_update(&memory, sleep_fd, -1, used), 0);
+		assert_int_equal(memory_put_away(&memory, sleep_fd, used), 0);
+		assert_int_equal(stored_bytes(sleep_fd), changed * MEMORY_CHUNK_BYTES);
+		assert_int_equal(memcmp(memory.host, model, RAM_BYTES), 0);
+		memory.host[changed * MEMORY_CHUNK_BYTES] = model[changed * MEMORY_CHUNK_BYTES] = 2;
+	}
 }
 
 TEST(news_cancels_a_sleep_and_loses_nothing)
