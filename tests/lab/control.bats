@@ -119,3 +119,9 @@ refuses() {
 		((took * 100 > lines[2] * 99 && took * 100 < lines[2] * 101))
 	done
 }
+
+@test "a guest takes an interrupt once, though timers fall due in its handler" {
+	cc -o one_interrupt "$BATS_TEST_DIRNAME/one_interrupt.c"
+	run -0 timeout -s KILL "$LIMIT_S" "$LAB" --fresh --no-net --clock --mem 512M -- ./one_interrupt </dev/null
+	[ "${lines[*]}" = '1 1 1' ]
+}

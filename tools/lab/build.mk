@@ -13,11 +13,17 @@ $(eval $(call program,$(LIBEXEC)/lab-relay,$(RELAY_SOURCES)))
 endif
 $(eval $(call program,$(LIBEXEC)/lab-agent,$(addprefix tools/lab/,agent.c job.c link.c),-static))
 
+# QEMU loads it, outside the lab.
+PRODUCTS += $(LIBEXEC)/lab-vmrun.so
+$(LIBEXEC)/lab-vmrun.so: tools/lab/vmrun.c
+	@mkdir -p $(@D)
+	$(call say,CC)$(BUILD_CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared -o $@ $<
+
 LAB_SCRIPTS := $(LIBEXEC)/lab-apt $(LIBEXEC)/lab-fetch $(LIBEXEC)/lab-init
 PRODUCTS += $(BIN)/tinyvm-lab $(LAB_SCRIPTS)
 
 $(LAB_SCRIPTS): $(LIBEXEC)/lab-%: tools/lab/%.sh
 	$(call say,CP)install -D $< $@
 
-$(BIN)/tinyvm-lab: tools/lab/lab.sh | $(LAB_SCRIPTS) $(LIBEXEC)/lab-relay $(LIBEXEC)/lab-agent
+$(BIN)/tinyvm-lab: tools/lab/lab.sh | $(LAB_SCRIPTS) $(addprefix $(LIBEXEC)/lab-,relay agent vmrun.so)
 	$(call say,GEN)sed s/@ARCH@/$(ARCH)/ $< | install -D /dev/stdin $@

@@ -160,6 +160,9 @@ write_environment() {
 describe_x86_64() {
 	emulator=qemu-system-x86_64 board=q35,sata=off,smbus=off,i8042=off,vmport=off cpu=max
 	cmdline='console=ttyS0 no_timer_check noreplace-smp'
+	# By descriptor, since LD_PRELOAD cannot name a path with a space.
+	exec 4<"$libexec/lab-vmrun.so"
+	preload=/proc/self/fd/4
 	# With fast string instructions, a copy would be charged by the byte.
 	[ $mode = wall ] || cpu=max,-erms,-fsrm
 }
@@ -173,11 +176,12 @@ describe_arm64() {
 choose_qemu_arguments() {
 	local root=$tools/root disk=if=none,format=raw,discard=unmap,file.locking=off
 	local libraries=$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu
-	local emulator board cpu cmdline
+	local emulator board cpu cmdline preload=''
 	"describe_$arch"
 	cmdline+=' quiet panic=-1 mitigations=off nokaslr cryptomgr.notests rodata=off'
 	# One CPU: with more, QEMU loses or stalls nested guests.
-	qemu=(env "LD_LIBRARY_PATH=$libraries" "QEMU_MODULE_DIR=$root/usr/lib/x86_64-linux-gnu/qemu"
+	qemu=(env "LD_LIBRARY_PATH=$libraries" "LD_PRELOAD=$preload"
+		"QEMU_MODULE_DIR=$root/usr/lib/x86_64-linux-gnu/qemu"
 		"$root/usr/bin/$emulator" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
 		-nodefaults -no-user-config -display none -no-reboot -accel tcg -smp 1
 		-M "$board,memory-backend=ram" -cpu "$cpu"
