@@ -70,6 +70,7 @@ enum agent_frame {
 	LINK_SESSION_ENDED = 84,
 	LINK_DOWN = 85,
 	LINK_IDLE = 86,
+	LINK_ASK_TIME = 87,
 };
 
 /* Flags of EXEC, ATTACH and STARTED. */

@@ -75,6 +75,13 @@ void link_flush(void);
 /* Waits until all is sent. */
 void link_drain(void);
 
+/* clock.c */
+
+/* At a boot or a restore. */
+void clock_take_from_setup(void);
+/* Takes the fields of SET_TIME. */
+void clock_correct(uint64_t host_ns, uint64_t asked_ns);
+
 /* restore.c */
 
 /* There is a new link, with a new setup. */

@@ -56,12 +56,9 @@ static void obey(struct frame *frame)
 	} else if (frame->type == LINK_ASK_IDLE) {
 		idle_report();
 	} else if (frame->type == LINK_SET_TIME) {
-		uint64_t host_ns = reader_u64(&frame->payload), own_ns = clock_ns(CLOCK_REALTIME);
-		struct timespec time = {(time_t)(host_ns / NS_PER_S), (long)(host_ns % NS_PER_S)};
+		uint64_t host_ns = reader_u64(&frame->payload);
 
-		/* A small difference is the message's own delay. */
-		if (MAX(host_ns, own_ns) - MIN(host_ns, own_ns) > 250 * NS_PER_MS)
-			clock_settime(CLOCK_REALTIME, &time);
+		clock_correct(host_ns, reader_u64(&frame->payload));
 	}
 }
 

@@ -77,6 +77,7 @@ int main(void)
 		fprintf(stderr, "init: %s\n", err.text);
 		return EXIT_FAILURE;
 	}
+	clock_take_from_setup();
 	if (system_mount(&err) == 0)
 		mounted_ns = now_ns();
 	bool ready = mounted_ns && system_configure(&err) == 0 && network_configure(&err) == 0 &&

@@ -43,7 +43,7 @@ static void flush_link(void)
 		   EPOLLIN | (buf_size(&link_state.out) ? EPOLLOUT : 0), on_link, NULL);
 }
 
-static void send_time(void)
+static void send_time(uint64_t question)
 {
 	/* A guest that is not reading has no use for it. */
 	if (link_state.fd < 0 || buf_size(&link_state.out) || keeper.pause_wanted)
@@ -51,6 +51,7 @@ static void send_time(void)
 	size_t begun = frame_begin(&link_state.out, LINK_SET_TIME);
 
 	buf_put_u64(&link_state.out, clock_ns(CLOCK_REALTIME));
+	buf_put_u64(&link_state.out, question);
 	frame_end(&link_state.out, begun);
 	flush_link();
 }
@@ -64,12 +65,12 @@ static void on_clock_change(void *context, uint32_t events)
 	(void)context;
 	timerfd_settime(clock_change_fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL);
 	if (events)
-		send_time();
+		send_time(0);
 }
 
 void guest_resumed(void)
 {
-	send_time();
+	send_time(0);
 	if (pause_fd >= 0)
 		send(pause_fd, "OK\n", 3, MSG_DONTWAIT | MSG_NOSIGNAL);
 	close_fd(&pause_fd);
@@ -189,6 +190,8 @@ static void on_frame(struct frame *frame)
 		on_session_frame(frame->type, frame->payload);
 	} else if (frame->type == LINK_IDLE) {
 		idle_confirmed(reader_u32(&frame->payload));
+	} else if (frame->type == LINK_ASK_TIME) {
+		send_time(reader_u64(&frame->payload));
 	} else if (frame->type == LINK_DOWN) {
 		life_end("stopped", NULL);
 	} else if (frame->type == AGENT_ERROR) {
@@ -263,11 +266,7 @@ static void describe_image(struct buf *out, const char *key)
 
 static void describe_restore(struct buf *setup)
 {
-	char time[24];
-
-	snprintf(time, sizeof(time), "%" PRIu64, clock_ns(CLOCK_REALTIME));
 	setup_put(setup, "restored", keeper.cloned ? "clone" : "resumed");
-	setup_put(setup, "time", time);
 	setup_put(setup, "link-bytes", record_text(&keeper.manifest, "link_bytes"));
 }
 
@@ -276,7 +275,7 @@ static int queue_setup(struct buf *out)
 	static const char *const passed_on[] = {"env", "user", "workdir", "host-port"};
 	struct error err;
 	uint8_t seed[SEED_BYTES];
-	char seed_text[2 * SEED_BYTES + 1];
+	char seed_text[2 * SEED_BYTES + 1], time[24];
 	const char *value;
 
 	if (getrandom(seed, sizeof(seed), 0) != sizeof(seed))
@@ -288,6 +287,8 @@ static int queue_setup(struct buf *out)
 
 	setup_put(out, "hostname", keeper.store.name);
 	setup_put(out, "seed", seed_text);
+	snprintf(time, sizeof(time), "%" PRIu64, clock_ns(CLOCK_REALTIME));
+	setup_put(out, "time", time);
 	network_describe(out);
 	shares_describe(out);
 	storage_describe(out);

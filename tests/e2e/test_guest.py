@@ -1,6 +1,7 @@
 """Programs in the guest find a normal Linux, and the processes that run it are confined."""
 
 import glob
+import time
 
 from harness import IMAGE, SMALL, Case
 
@@ -28,6 +29,10 @@ class Guest(Case):
                                     f"{script}; echo tty >/dev/tty; echo named >$(tty)")
         self.assertEqual(terminal.finish(), 0, terminal.output)
         self.assertEqual(terminal.output.split(), b"pty substituted piped out 3 err tty named".split())
+
+    def test_the_wall_clock_is_right_from_the_boot(self):
+        before = time.time()
+        self.assertTrue(before - 2 <= (date := int(self.output("date +%s"))) <= time.time() + 1, (before, date))
 
     def test_a_user_can_write_in_tmp_and_shared_memory(self):
         self.assertEqual(self.output("touch /tmp/a /dev/shm/a && stat -c %a /tmp /dev/shm", "-u", "user"), "1777\n1777\n")

@@ -124,6 +124,12 @@ class Pause(Case):
         self.tinyvm("resume", self.vm)
         self.assert_clock_is_right(resumed)
 
+    def test_a_clock_that_is_ahead_is_set_back_after_a_resume(self):
+        self.sh(self.vm, "date -s '2099-01-01 00:00:00'")
+        self.tinyvm("pause", self.vm)
+        self.tinyvm("resume", self.vm)
+        wait_until(lambda: abs(int(self.sh(self.vm, "date +%s").stdout) - time.time()) < 3, "the clock")
+
     def test_a_command_that_needs_the_guest_says_that_it_is_paused(self):
         self.tinyvm("pause", self.vm)
         for args in ("exec", self.vm, "--", "true"), ("attach", self.vm), ("cp", f"{self.vm}:/etc/passwd", "."):
