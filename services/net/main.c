@@ -117,8 +117,6 @@ static int run_round(struct net *net, struct error *err)
 	if (polls[POLL_LINK].revents & POLLIN)
 		route_frames(net);
 	net->link.closed |= polls[POLL_LINK].revents & (POLLHUP | POLLERR);
-	if (net->handover.closed && !net->link.closed)
-		return error_set(err, EPIPE, "the broker has stopped");
 	return 0;
 }
 
@@ -202,7 +200,8 @@ int main(int argc, char **argv)
 	struct error err;
 	int result = read_mode(&net.policy, argc, argv, &err) < 0 ? -1 : start(&net, &err);
 
-	while (result == 0 && !net.link.closed)
+	/* The death of a peer is no failure of ours, and the keeper should name that peer. */
+	while (result == 0 && !net.link.closed && !net.handover.closed)
 		result = run_round(&net, &err);
 	if (result < 0) {
 		fprintf(stderr, "tinyvm-net: %s\n", err.text);
