@@ -42,6 +42,7 @@ static const struct signature {
 	 "ELF",
 	 "a program or a kernel", "a kernel goes after --kernel"},
 	{0x202, 4, "HdrS", "a kernel", "a kernel goes after --kernel"},
+	{0x38, 4, "ARM\x64", "a kernel", "a kernel goes after --kernel"},
 	{510, 2, "\x55\xaa", "a partitioned disk",
 	 "cut out its ext4 partition with dd, at the start that `fdisk -l` shows"},
 };

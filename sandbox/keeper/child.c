@@ -123,6 +123,7 @@ static void await_cause(const struct error *otherwise)
 
 static void on_death(struct child *child, int wait_status)
 {
+	bool no_kvm = child == &keeper.monitor && WEXITSTATUS(wait_status) == MONITOR_STATUS_NO_KVM;
 	struct error err;
 
 	child->pid = 0;
@@ -135,8 +136,7 @@ static void on_death(struct child *child, int wait_status)
 			  WTERMSIG(wait_status) == SIGKILL ? "; the host may have run out of memory"
 							   : "");
 	else if (child->last.code)
-		error_set(&err, strstr(child->last.text, "tinyvm-lab") ? ENODEV : EIO, "%s",
-			  child->last.text);
+		error_set(&err, no_kvm ? ENODEV : EIO, "%s", child->last.text);
 	else
 		error_set(&err, EIO, "%s ended with status %d", child->name,
 			  WEXITSTATUS(wait_status));

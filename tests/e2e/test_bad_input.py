@@ -48,7 +48,7 @@ class Images(Refusal):
                 ("f.img", gzip.compress(tarball()), None, "gzip", "decompress"),
                 ("g.img", partition_table, 2 * MIB, "partitioned", "fdisk"),
                 ("h.img", b"", MIB, "no ext4", "tinyvm image import"),
-                ("i.img", head(f"{KERNELS}/default/bzImage", 8192), None, "kernel", "--kernel")):
+                ("i.img", head(f"{KERNELS}/default/{'vmlinux' if IS_ARM64 else 'bzImage'}", 8192), None, "kernel", "--kernel")):
             self.refuse(["run", self.make_file(name, data, size), "--", "true"], name, *phrases)
 
     def test_a_path_that_is_no_readable_file_is_refused(self):
@@ -144,8 +144,8 @@ class Options(Refusal):
 
 
 class Kvm(Refusal):
-    def assert_explained(self, mounts, *phrases):
-        self.refuse(["run", IMAGE, "--", "true"], "tinyvm-lab", *phrases, launcher=with_mounts(mounts))
+    def assert_explained(self, mounts, *phrases, way_out="tinyvm-lab"):
+        self.refuse(["run", IMAGE, "--", "true"], way_out, *phrases, launcher=with_mounts(mounts))
         report = self.tinyvm("doctor", status=125, launcher=with_mounts(mounts)).stdout.decode()
         self.assertRegex(report, rf"(?m)^error +kvm .*{phrases[0]}")
 
@@ -159,4 +159,5 @@ class Kvm(Refusal):
         self.assert_explained("mount --bind locked /dev/kvm", "may not open /dev/kvm", "sudo")
 
     def test_a_device_that_is_not_kvm_is_named(self):
-        self.assert_explained("mount --bind /dev/null /dev/kvm", "not a KVM device")
+        self.assert_explained("mount --bind /dev/null /dev/kvm", "not a KVM device",
+                              way_out="a host with KVM" if IS_ARM64 else "tinyvm-lab")
