@@ -19,3 +19,8 @@ class Nested(Case):
     def test_bubblewrap(self):
         script = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev --tmpfs /home sh -c 'echo $$; ls /home'"
         self.assertEqual(self.sh(self.name, script).stdout, b"2\n")
+
+    def test_headless_chromium_runs_a_page_with_its_sandbox_on(self):
+        page = "data:text/html,<script>document.write(6*7)</script>"
+        result = self.tinyvm("exec", self.name, "--", "chromium", "--headless", "--disable-gpu", "--dump-dom", page)
+        self.assertIn(b"<body>42</body>", result.stdout)
