@@ -9,11 +9,12 @@ import struct
 import threading
 
 from harness import BUILD
+from tiny_kernels import IS_ARM64
 
 # From linux/seccomp.h.
 NOTIF_RECV, NOTIF_SEND, FLAG_CONTINUE = 0xc0502100, 0xc0182101, 1
 NOTIFICATION, RESPONSE = struct.Struct("Q8xi12x6Q"), struct.Struct("QqiI")
-FDATASYNC = 75
+FDATASYNC = 83 if IS_ARM64 else 75
 
 Call = collections.namedtuple("Call", "id is_sync offset")
 

@@ -41,11 +41,13 @@ class Memory(Case):
         self.assert_total(output, GIB_IN_MIB)
 
     def assert_high_memory_works(self, size_mib, fill_mib):
-        """Linux hands out high memory first, so the devices' buffers are there as well."""
+        """On x86-64 Linux hands out high memory first, so the devices' buffers are there as well."""
         data = random.randbytes(256 * 1024)
         result = self.run_guest(f"fill_memory {fill_mib} >&2 && cat /proc/meminfo >&2 && cat /dev/vdb",
                                 "--mem", f"{size_mib}M", "--disk", f"{self.make_file('data.img', data)}:ro")
-        self.assertGreater(int(result.stderr.split()[0]), min(fill_mib, size_mib - 3 * GIB_IN_MIB) / 2)
+        # arm64 has no hole, and so no second region to find.
+        if not IS_ARM64:
+            self.assertGreater(int(result.stderr.split()[0]), min(fill_mib, size_mib - 3 * GIB_IN_MIB) / 2)
         self.assert_total(result.stderr, size_mib)
         self.assertTrue(result.stdout == data)
 

@@ -28,8 +28,8 @@ $(VARIANTS)/raced/embed_crowd: $(call raced,tests/e2e/host/embed_crowd.c sandbox
 $(VARIANTS)/raced/racy: $(call raced,tests/variants/racy.c)
 $(VARIANTS)/raced/%: $(call raced,common/*.c)
 	@mkdir -p $(@D)
-	$(call say,LD)$(CC) -fsanitize=thread -Wl,--wrap=confine,--wrap=confine_further,--as-needed -o $@ $^ -luring -linih \
-		$(if $(filter arm64,$(ARCH)),-lfdt)
+	$(call say,LD)$(CC) -fsanitize=thread -Wl,--wrap=confine,--wrap=confine_further,--as-needed -o $@ $^ \
+		-l:liburing.a -linih $(if $(filter arm64,$(ARCH)),-l:libfdt.a)
 
 VARIANT_PROGRAMS := $(VARIANTS)/probed/made \
 	$(addprefix $(VARIANTS)/raced/,tinyvm-monitor embed_crowd racy)
