@@ -27,7 +27,7 @@ class InSandbox(QuickCase):
         return self.tinyvm("logs", self.vm, *args).stdout
 
     def logs_at_end(self, session):
-        return wait_until(lambda: re.search(rb"(?m)^[-\d :]+\[\d+\] = ", text := self.logs(session)) and text,
+        return wait_until(lambda: re.search(rb"(?m)^[-\d :]+\[\d+\] = exit ", text := self.logs(session)) and text,
                           "the end to be logged")
 
 
