@@ -61,7 +61,8 @@ refuses() {
 }
 
 @test "signals reach the command, and a second lab leaves the kept disk alone" {
-	"$LAB" --no-net -- bash -c 'trap "echo INT" INT; trap "echo HUP" HUP; echo ready
+	# Under nohup the lab would rightly keep a hangup from the command.
+	env --default-signal=HUP "$LAB" --no-net -- bash -c 'trap "echo INT" INT; trap "echo HUP" HUP; echo ready
 		while :; do sleep 1000 & wait; done' >stdout 3>&- &
 	local first=$!
 	eventually grep -q ready stdout
