@@ -136,7 +136,7 @@ static void queue_next(struct client *client)
 	} else if (client->offset < replay->end) {
 		struct iovec data = replay_at(replay, client->offset, &stream);
 
-		data.iov_len = MIN(data.iov_len, FRAME_DATA_BYTES - FRAME_HEADER_BYTES);
+		data.iov_len = MIN(data.iov_len, OUTPUT_FRAME_BYTES);
 		frame_put(out, stream ? AGENT_STDERR : AGENT_STDOUT, data.iov_base, data.iov_len);
 		client->offset += data.iov_len;
 	} else if (session->state == SESSION_ENDED) {

@@ -83,7 +83,7 @@ static bool read_output(struct session *session, unsigned stream)
 
 	if (*fd < 0 || !room.iov_len)
 		return false;
-	size_t limit = draining ? session->drain_bytes[stream] : FRAME_DATA_BYTES;
+	size_t limit = draining ? session->drain_bytes[stream] : OUTPUT_FRAME_BYTES;
 	ssize_t got = limit ? read(*fd, room.iov_base, MIN(room.iov_len, limit)) : 0;
 
 	if (got > 0) {

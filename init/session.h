@@ -9,10 +9,14 @@
 
 #include <sys/queue.h>
 
+#include "common/frame.h"
 #include "common/loop.h"
 #include "common/term_modes.h"
 #include "init/process.h"
 #include "init/replay.h"
+
+/* With its header, a frame of output fills one vsock packet. */
+#define OUTPUT_FRAME_BYTES (FRAME_DATA_BYTES - FRAME_HEADER_BYTES)
 
 struct session {
 	uint32_t id, flags;
