@@ -1,8 +1,9 @@
 /*
  * Prints the median microseconds of a pause, and of a resume.
  *
- *   pause tinyvm NAME     through libtinyvm
- *   pause qemu SOCKET     through QMP
+ *   pause tinyvm NAME            through libtinyvm
+ *   pause qemu SOCKET            through QMP
+ *   pause firecracker SOCKET     through its HTTP API
  */
 #include <stdio.h>
 #include <string.h>
@@ -18,50 +19,63 @@
 #define REST_US 5000
 
 static tinyvm *vm;
-static FILE *qmp;
+static FILE *peer;
 
-static int qmp_execute(const char *command, struct error *err)
-{
-	char line[1024];
-	int length = snprintf(line, sizeof(line), "{\"execute\":\"%s\"}\n", command);
-
-	if (io_send_all(fileno(qmp), line, (size_t)length) < 0)
-		return error_sys(err, "cannot write to QEMU");
-	while (fgets(line, sizeof(line), qmp) && !strstr(line, "\"error\"")) {
-		if (strstr(line, "\"return\""))
-			return 0;
-	}
-	return error_set(err, EPROTO, "QEMU did not carry out %s", command);
-}
-
-static int qmp_connect(const char *path, struct error *err)
+static int connect_peer(const char *path, struct error *err)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
 	if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-	    !(qmp = fdopen(take_fd(&fd), "r")))
+	    !(peer = fdopen(take_fd(&fd), "r")))
 		return error_sys(err, "cannot connect to %s", path);
-	return qmp_execute("qmp_capabilities", err);
+	return 0;
 }
 
-static int set_paused(bool paused, struct error *err)
+/* Sends the request, and reads lines until one holds `done` or `failed`. */
+static int ask_peer(const char *request, const char *done, const char *failed, struct error *err)
 {
-	if (qmp)
-		return qmp_execute(paused ? "stop" : "cont", err);
+	char line[1024];
+
+	if (io_send_all(fileno(peer), request, strlen(request)) < 0)
+		return error_sys(err, "cannot write to the monitor");
+	while (fgets(line, sizeof(line), peer) && !strstr(line, failed)) {
+		if (strstr(line, done))
+			return 0;
+	}
+	return error_set(err, EPROTO, "the monitor did not carry out %s", request);
+}
+
+static int ask_qemu(const char *request, struct error *err)
+{
+	return ask_peer(request, "\"return\"", "\"error\"", err);
+}
+
+static int pause_qemu(bool paused, struct error *err)
+{
+	return ask_qemu(paused ? "{\"execute\":\"stop\"}\n" : "{\"execute\":\"cont\"}\n", err);
+}
+
+static int pause_firecracker(bool paused, struct error *err)
+{
+	const char *body = paused ? "{\"state\":\"Paused\"}" : "{\"state\":\"Resumed\"}";
+	char request[128];
+
+	snprintf(request, sizeof(request), "PATCH /vm HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s",
+		 strlen(body), body);
+	return ask_peer(request, "HTTP/1.1 204", "HTTP/1.1 4", err);
+}
+
+static int pause_tinyvm(bool paused, struct error *err)
+{
 	return paused ? tinyvm_pause(vm, err) : tinyvm_resume(vm, err);
 }
 
-static int run(int argc, char **argv, struct error *err)
+static int measure(int (*set_paused)(bool paused, struct error *err), struct error *err)
 {
 	double samples[2][ROUNDS];
 
-	if (argc != 3)
-		return error_set(err, EINVAL, "usage: pause tinyvm NAME | pause qemu SOCKET");
-	if (!strcmp(argv[1], "qemu") ? qmp_connect(argv[2], err) < 0
-				     : !(vm = tinyvm_open(argv[2], err)))
-		return -1;
 	for (size_t i = 0; i < 2 * ROUNDS; i++) {
 		usleep(REST_US);
 		uint64_t started_ns = now_ns();
@@ -73,6 +87,22 @@ static int run(int argc, char **argv, struct error *err)
 	printf("%.0f %.0f\n", stats_summarize(samples[0], ROUNDS).median,
 	       stats_summarize(samples[1], ROUNDS).median);
 	return 0;
+}
+
+static int run(int argc, char **argv, struct error *err)
+{
+	const char *kind = argc == 3 ? argv[1] : "";
+
+	if (!strcmp(kind, "tinyvm"))
+		return (vm = tinyvm_open(argv[2], err)) ? measure(pause_tinyvm, err) : -1;
+	if (!strcmp(kind, "firecracker"))
+		return connect_peer(argv[2], err) < 0 ? -1 : measure(pause_firecracker, err);
+	if (strcmp(kind, "qemu") != 0)
+		return error_set(err, EINVAL, "usage: pause tinyvm NAME | qemu|firecracker SOCKET");
+	if (connect_peer(argv[2], err) < 0 ||
+	    ask_qemu("{\"execute\":\"qmp_capabilities\"}\n", err) < 0)
+		return -1;
+	return measure(pause_qemu, err);
 }
 
 int main(int argc, char **argv)

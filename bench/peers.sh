@@ -43,16 +43,24 @@ kvmtool_line() {
 		--params "$PEER_CMDLINE rdinit=/sbin/bench-init noapic reboot=k ${DRAIN:+drain=1}")
 }
 
-# firecracker_line KERNEL_DIR MEM IMAGE. It appends its devices to the command line itself.
+# firecracker_line KERNEL_NAME MEM IMAGE [SCRIPT [DISK ENGINE]]
+# It appends its devices to the command line itself. From 1.17 it can ask for huge pages, as tinyvm does.
 firecracker_line() {
-	local config=/tmp/firecracker-${1##*/}-$2-${3##*/}-${DRAIN:-}.json
-	jq -n --arg kernel "$1/vmlinux" --argjson mib "${2%M}" --arg image "$3" \
-		--arg cmdline "$PEER_CMDLINE reboot=k ${DRAIN:+drain=1}" '{
+	local config version
+	config=$(mktemp)
+	version=$(firecracker --version 2>/dev/null | head -n 1) || true
+	jq -n --arg kernel "$KERNELS/$1/vmlinux" --arg mem "$2" --arg image "$3" --arg disk "${5:-}" \
+		--arg engine "${6:-}" --arg version "$version" \
+		--arg cmdline "$PEER_CMDLINE reboot=k ${DRAIN:+drain=1} ${4:+script=\"$4\"}" '{
 		"boot-source": {kernel_image_path: $kernel, boot_args: $cmdline},
-		"machine-config": {vcpu_count: 1, mem_size_mib: $mib},
-		drives: [{drive_id: "root", path_on_host: $image, is_root_device: true, is_read_only: true}]
+		"machine-config": ({vcpu_count: 1,
+			mem_size_mib: (($mem[:-1] | tonumber) * {M: 1, G: 1024}[$mem[-1:]])} +
+			if [$version | scan("[0-9]+") | tonumber] >= [1, 17] then {huge_pages: "Transparent"} else {} end),
+		drives: [{drive_id: "root", path_on_host: $image, is_root_device: true, is_read_only: true},
+			($disk | select(. != "") |
+				{drive_id: "data", path_on_host: ., is_root_device: false, io_engine: $engine})]
 	}' >"$config"
-	line=(firecracker --no-api --config-file "$config")
+	line=(firecracker --config-file "$config" --no-api)
 }
 
 # microsandbox_line MEM IMAGE. It brings its own kernel and agent, and writes to the image.

@@ -15,6 +15,8 @@ job() { printf '[%s]\nstonewall\nrw=%s\nbs=%s\niodepth=%s\nio_size=%sM\n' "$@"; 
 	job '1 MiB sequential read, depth 4' read 1M 4 $(($1 * 8))
 	job '1 MiB sequential write, depth 4' write 1M 4 $(($1 * 8))
 } >/tmp/jobs
+# fio aborts on the size of a cache line that Firecracker's guest reports on an emulated CPU.
+mount -t tmpfs none /sys/devices/system/cpu
 fio --output-format=terse --output=/tmp/terse /tmp/jobs
 # Fields 6 and 9 are the KiB read and the milliseconds that took; 47 and 50 are the same for writes.
 awk -F';' '{ printf "figure|fio, %s (target: no more than QEMU)|%.3f ns/byte\n", $3,

@@ -9,7 +9,7 @@ rivals=()
 enlist_qemu 'QEMU microvm, no network' default 128M $image
 enlist 'QEMU microvm' qemu_line qemu-system-x86_64 "$KERNELS/default/vmlinux" 128M $image '' "${QEMU_NET[@]}"
 enlist 'kvmtool, no disk or network' kvmtool_line "$KERNELS/default" 128M
-enlist 'Firecracker, no network' firecracker_line "$KERNELS/default" 128M $image
+enlist 'Firecracker, no network' firecracker_line default 128M $image
 enlist 'microsandbox, no network' microsandbox_line 128M $image
 
 timed boot --label 'tinyvm, 128 MiB' --mem 128M --versus '--mem 1G' --label 'tinyvm, default 1 GiB' \

@@ -13,4 +13,9 @@ for aio in threads io_uring; do
 		-drive "id=data,if=none,format=raw,aio=$aio,file=/tmp/disk.raw" -device virtio-blk-device,drive=data
 	guest_figures "QEMU microvm, aio=$aio" "${line[@]}"
 done
+for engine in Sync Async; do
+	have firecracker || break
+	DRAIN=1 firecracker_line default 512M /images/tools.img "sh /bench/bare.sh disk $MIB" /tmp/disk.raw $engine
+	guest_figures "Firecracker, $engine" "${line[@]}"
+done
 rm /tmp/disk.raw

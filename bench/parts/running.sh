@@ -31,7 +31,7 @@ measure_tinyvm() {
 		while read -r name pid; do private_memory "tinyvm's $name" "$pid"; done
 }
 
-# QEMU has no agent, so only microsandbox can be compared here.
+# QEMU and Firecracker have no agent, so only microsandbox can be compared here.
 measure_exec() {
 	local rivals=()
 	if have msb; then
@@ -47,21 +47,22 @@ measure_exec() {
 	((${#rivals[@]} == 0)) || msb remove --force running &>/dev/null
 }
 
-measure_qemu() {
+IDLE_SCRIPT='echo idle; sleep 1d'
+
+# measure_peer SUBJECT KIND SOCKET COMMAND...
+measure_peer() {
 	local pid tries
-	qemu_line "$(lean_qemu)" "$KERNELS/default/vmlinux" 128M /images/boot.img 'echo idle; sleep 1d' \
-		-qmp unix:/tmp/qmp,server=on,wait=off
-	"${line[@]}" </dev/null &>/tmp/peer.log &
+	"${@:4}" </dev/null &>/tmp/peer.log &
 	pid=$!
 	for ((tries = 60; tries; tries--)); do
 		sleep 1
 		! grep -q ^idle /tmp/peer.log || break
 	done
 	if ((tries)); then
-		pause_times 'QEMU microvm, through QMP' qemu /tmp/qmp
-		private_memory 'QEMU microvm, no network' $pid
+		pause_times "$1" "$2" "$3"
+		private_memory "$1" $pid
 	else
-		failed QEMU /tmp/peer.log
+		failed "$1" /tmp/peer.log
 	fi
 	kill $pid 2>/dev/null || true
 	wait $pid || true
@@ -69,4 +70,11 @@ measure_qemu() {
 
 measure_tinyvm
 measure_exec
-! have qemu-system-x86_64 || measure_qemu
+if have qemu-system-x86_64; then
+	qemu_line "$(lean_qemu)" "$KERNELS/default/vmlinux" 128M /images/boot.img "$IDLE_SCRIPT"
+	measure_peer 'QEMU microvm, no network' qemu /tmp/qmp "${line[@]}" -qmp unix:/tmp/qmp,server=on,wait=off
+fi
+if have firecracker; then
+	firecracker_line default 128M /images/boot.img "$IDLE_SCRIPT"
+	measure_peer 'Firecracker, no network' firecracker /tmp/api "${line[@]/--no-api/--api-sock}" /tmp/api
+fi

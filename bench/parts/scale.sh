@@ -11,6 +11,8 @@ RUNS=$(((RUNS + 2) / 3))
 rivals=()
 enlist_qemu 'QEMU microvm mem=1G' default 1G $image
 enlist_qemu 'QEMU microvm mem=10G' default 10G $image
+enlist 'Firecracker mem=1G' firecracker_line default 1G $image
+enlist 'Firecracker mem=10G' firecracker_line default 10G $image
 timed scale-memory --no-phases --mem 1G,10G "${rivals[@]}" $image
 medians scale-memory exit_ns 'Ten times the memory: spawn to exit'
 jq -r '[.series[] | select(.error | not) | {name: (.label | sub(" mem=.*"; "")), ns: .measures.exit_ns.median}]
@@ -20,9 +22,11 @@ jq -r '[.series[] | select(.error | not) | {name: (.label | sub(" mem=.*"; "")),
 
 rivals=()
 enlist_qemu 'QEMU microvm, 2.5 GiB image' default 128M /images/large.img
+enlist 'Firecracker, 2.5 GiB image' firecracker_line default 128M /images/large.img
 large=("${rivals[@]}")
 rivals=()
 enlist_qemu 'QEMU microvm' default 128M $image
+enlist Firecracker firecracker_line default 128M $image
 timed scale-image --no-phases --mem 128M --versus /images/large.img --label 'tinyvm, 2.5 GiB image' \
 	"${rivals[@]}" "${large[@]}" $image
 medians scale-image exit_ns 'Ten times the image of 256 MiB: spawn to exit'
