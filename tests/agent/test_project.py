@@ -97,7 +97,8 @@ class Project(DebianCase):
         claude = (*RUN, "--ca", self.world.ca, DEBIAN, "--", "claude")
         terminal = self.on_terminal(*claude, "auth", "login", columns=1000, cwd=self.project)
         terminal.expect(b"Paste code")
-        state = re.search(rb"state=([\w-]+)", terminal.output)[1]
+        # The state ends the address, in some versions without its name.
+        state = re.search(rb"/authorize\?(?:[!-~]*state=)?([\w-]+)", terminal.output)[1]
         terminal.type(LOGIN_CODE.encode() + b"#" + state + b"\r")
         self.assertEqual(terminal.finish(), 0, terminal.output)
 
