@@ -11,6 +11,8 @@
 #define AGENT_LAST_ROOT_PORT 1023
 /* On the host: a connection asks for a pause. */
 #define AGENT_PAUSE_PORT 2
+/* On the host: refuses connections until the agent has reported a boot or a restore as done. */
+#define AGENT_READY_PORT 3
 /* On the host: this plus P leads to TCP port P of the host's loopback. */
 #define AGENT_HOST_PORT_BASE UINT32_C(0x80000000)
 #define AGENT_MAX_HOST_PORTS 64

@@ -8,6 +8,8 @@
 #include "init/init.h"
 #include "init/session.h"
 
+#define READY_RETRY_US 1000
+
 struct loop init_loop;
 static int child_fd;
 
@@ -51,16 +53,30 @@ static int watch_children(struct error *err)
 	return 0;
 }
 
+/* A clone's programs run before init has given it its name, clock and randomness. */
+static void wait_until_ready(void)
+{
+	int fd;
+
+	while ((fd = host_connect(AGENT_READY_PORT)) < 0 && errno == ECONNRESET)
+		usleep(READY_RETRY_US);
+	close_fd(&fd);
+}
+
 /* The same file, run as /run/tinyvm/pause. It returns when the sandbox is resumed. */
 static int ask_for_pause(void)
 {
+	wait_until_ready();
 	int fd = host_connect(AGENT_PAUSE_PORT);
 	char answer[3] = "";
 
-	/* If the paused machine is saved and restored, the connection is reset instead. */
-	if ((fd >= 0 && read(fd, answer, 2) == 2 && !strcmp(answer, "OK")) ||
-	    access(RUN_DIR "/pause", F_OK) == 0)
+	if (fd >= 0 && read(fd, answer, 2) == 2 && !strcmp(answer, "OK"))
 		return EXIT_SUCCESS;
+	/* If the paused machine is saved and restored, the connection is reset instead. */
+	if (access(RUN_DIR "/pause", F_OK) == 0) {
+		wait_until_ready();
+		return EXIT_SUCCESS;
+	}
 	fputs("pause: the sandbox's owner does not allow it; start it with --guest-pause\n",
 	      stderr);
 	return EXIT_FAILURE;

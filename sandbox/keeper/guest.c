@@ -352,6 +352,13 @@ static int open_pause(void)
 	return open_pair(&pause_fd);
 }
 
+static int open_if_ready(void)
+{
+	AUTO_CLOSE int own_fd = -1;
+
+	return keeper.state == BOOTING ? -1 : open_pair(&own_fd);
+}
+
 /* The connection need not be complete: the monitor waits for it as it would for room to write. */
 static int open_host_port(uint32_t port)
 {
@@ -381,6 +388,8 @@ static int open_port(uint32_t port, uint32_t guest_port)
 		return guest_port <= AGENT_LAST_ROOT_PORT ? open_link() : -1;
 	if (!keeper.bare && port == AGENT_PAUSE_PORT)
 		return open_pause();
+	if (!keeper.bare && port == AGENT_READY_PORT)
+		return open_if_ready();
 	if (!keeper.bare && port >= AGENT_HOST_PORT_BASE &&
 	    port - AGENT_HOST_PORT_BASE <= UINT16_MAX)
 		return open_host_port(port - AGENT_HOST_PORT_BASE);

@@ -147,7 +147,7 @@ class Busy(Cloning):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.name = cls.start_sandbox("--cpus", "2", "--guest-pause")
+        cls.name = cls.start_sandbox("--cpus", "2")
 
     def background(self, script):
         pid = self.sh(self.name, f"setsid sh -c '{script}' </dev/null >/dev/null 2>&1 & echo $!").stdout.decode()
@@ -199,11 +199,15 @@ class Busy(Cloning):
                 self.sh(self.name, "[ ! -e /dev/shm/was_reset ]")
         self.in_clone("connected", "until [ -e /dev/shm/was_reset ]; do sleep 0.1; done")
 
-    def test_a_guest_that_paused_itself_goes_on_in_the_clone(self):
-        self.background("sleep 1; /run/tinyvm/pause; echo $? $(hostname) >/dev/shm/woke; sleep 9999")
-        wait_until(lambda: self.inspect(self.name)["state"] == "paused", "the pause")
-        self.addCleanup(self.tinyvm, "resume", self.name)
-        self.assertEqual(self.in_clone(self.save(self.name, "waiting"),
+
+class SelfPaused(Cloning):
+    def test_it_goes_on_in_a_clone_once_that_has_its_own_name(self):
+        name = self.start_sandbox("--guest-pause")
+        # With one CPU and these priorities, the script gets ahead of init if it can.
+        self.sh(name, "sleep 1; renice 19 -p 1; renice -20 -p $$; /run/tinyvm/pause; status=$?; "
+                      "read name </proc/sys/kernel/hostname; echo $status $name >/dev/shm/woke", "-d")
+        wait_until(lambda: self.inspect(name)["state"] == "paused", "the pause")
+        self.assertEqual(self.in_clone(self.save(name, "waiting"),
                                        "until [ -s /dev/shm/woke ]; do sleep 0.1; done; cat /dev/shm/woke",
                                        "--name", "woken", "--rm"), b"0 woken\n")
 
