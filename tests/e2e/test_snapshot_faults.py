@@ -140,12 +140,14 @@ class Interrupted(Case):
         os.kill(pids["monitor"], signal.SIGSTOP)
         client = self.spawn("snapshot", "create", name, "kept")
         (memory,) = wait_until(lambda: glob.glob(f"{self.home}/snapshots/.*/memory"), "the save")
-        with contextlib.suppress(FileNotFoundError):
-            while stored_bytes(memory) < 65536:
-                os.kill(pids["monitor"], signal.SIGCONT)
-                os.sched_yield()
-                os.kill(pids["monitor"], signal.SIGSTOP)
+        # It is the client that puts a finished snapshot in its place.
+        client.send_signal(signal.SIGSTOP)
+        while stored_bytes(memory) < 65536:
+            os.kill(pids["monitor"], signal.SIGCONT)
+            os.sched_yield()
+            os.kill(pids["monitor"], signal.SIGSTOP)
         os.kill(pids.get(victim, client.pid), signal.SIGKILL)
+        client.send_signal(signal.SIGCONT)
         self.assertIn(client.wait(), (0, -9 if victim == "client" else 125))
         with contextlib.suppress(ProcessLookupError):
             os.kill(pids["monitor"], signal.SIGCONT)
