@@ -19,6 +19,7 @@
 struct tinyvm_command {
 	tinyvm *vm;
 	int fd, epoll_fd, timer_fd;
+	unsigned run;
 	uint64_t deadline_ns;
 	bool is_main, is_own; /* is_own: started here, not attached to */
 
@@ -111,11 +112,11 @@ static tinyvm_command *open_session(tinyvm *vm, struct buf *frame, uint64_t time
 		error_set(err, ENOMEM, "out of memory");
 		return NULL;
 	}
-	*command = (tinyvm_command){vm,
-				    request_open(vm, CONNECT_LINE(AGENT_PORT), err),
-				    -1,
-				    -1,
-				    .lock = PTHREAD_MUTEX_INITIALIZER,
+	unsigned run = watch_join(vm);
+
+	*command = (tinyvm_command){vm,		  request_open(vm, CONNECT_LINE(AGENT_PORT), err),
+				    -1,		  -1,
+				    run,	  .lock = PTHREAD_MUTEX_INITIALIZER,
 				    .out = *frame};
 	*frame = (struct buf){0};
 	if (command->fd >= 0 && watch_descriptors(command, timeout_ms) == 0) {
@@ -126,7 +127,7 @@ static tinyvm_command *open_session(tinyvm *vm, struct buf *frame, uint64_t time
 		error_sys(err, "cannot wait for a command");
 	else if (vm->launched && (err->code == ESRCH || err->code == ENOENT) &&
 		 !store_has(&vm->store, STORE_SETTINGS))
-		watch_explain_loss(vm, err);
+		watch_explain_loss(vm, run, err);
 	tinyvm_command_close(command);
 	return NULL;
 }
@@ -328,7 +329,7 @@ static int take_answer(tinyvm_command *command, struct error *err)
 	*newline = '\0';
 	if (request_check_answer(command->vm, line, err) < 0)
 		return err->code == ESRCH && command->vm->launched
-			       ? watch_explain_loss(command->vm, err)
+			       ? watch_explain_loss(command->vm, command->run, err)
 			       : -1;
 	buf_consume(&command->in, (size_t)(newline - line) + 1);
 	command->answered = true;
@@ -360,7 +361,7 @@ static int explain_loss(const tinyvm_command *command, struct error *err)
 {
 	const struct store *store = &command->vm->store;
 
-	watch_explain_loss(command->vm, err);
+	watch_explain_loss(command->vm, command->run, err);
 	if (command->has_started && !command->is_read_only && store_has(store, STORE_MANIFEST))
 		bookmark_keep(store, command->event.session, command->offset);
 	return -1;

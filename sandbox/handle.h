@@ -21,7 +21,8 @@ struct tinyvm {
 	bool has_reader; /* one thread waits on watch_fd, and the others on `news` */
 	int watch_fd;	 /* the keeper's events; -1 until someone needs them */
 	struct buf in;
-	bool launched;
+	unsigned run;  /* counts the runs of the sandbox that it has followed */
+	bool launched; /* it started this one */
 	unsigned milestones;
 	tinyvm_record facts, warnings;
 	size_t warnings_taken;
@@ -31,13 +32,16 @@ struct tinyvm {
 
 /* watch.c: the keeper's events. */
 
-/* Starts listening, unless it already does. For a stopped sandbox, takes in its stored outcome. */
-int watch_begin(tinyvm *vm, struct error *err);
+/*
+ * Follows the run that is under way, if there is one, and returns its number. Call it before
+ * anything that can see the run end: afterwards there may be no one left to say how it did.
+ */
+unsigned watch_join(tinyvm *vm);
 int watch_wait_launched(tinyvm *vm, struct error *err);
 void watch_forget(tinyvm *vm);
 void watch_note_time(tinyvm *vm, const char *key);
-/* A connection to the guest broke: says why the VM ended, if it did. Returns -1. */
-int watch_explain_loss(tinyvm *vm, struct error *err);
+/* A connection to the guest broke: says why that run ended, if it did. Returns -1. */
+int watch_explain_loss(tinyvm *vm, unsigned run, struct error *err);
 
 /* request.c: the control socket. */
 

@@ -96,9 +96,11 @@ static int read_answer(int fd, char answer[LINE_MAX_BYTES], uint64_t deadline_ns
 
 int request(tinyvm *vm, const char *line, char answer[LINE_MAX_BYTES], struct error *err)
 {
-	/* A keeper that ends closes on its clients; the second try then learns what became of it.
+	/*
+	 * A keeper that ends closes on its clients. One that is killed may do so before it closes
+	 * its listener, so that only the third try learns what became of it.
 	 */
-	for (int tries = 0; tries < 2; tries++) {
+	for (int tries = 0; tries < 3; tries++) {
 		AUTO_CLOSE int fd = request_open(vm, line, err);
 		int found = fd < 0 ? -1 : read_answer(fd, answer, now_ns() + KEEPER_PATIENCE_NS);
 
@@ -146,16 +148,18 @@ int tinyvm_connect(tinyvm *vm, uint32_t port, struct error *err)
 
 int request_agent(tinyvm *vm, const struct buf *frame, struct error *err)
 {
-	AUTO_CLOSE int fd = tinyvm_connect(vm, AGENT_PORT, err);
+	if (frame->failed)
+		return error_set(err, ENOMEM, "out of memory");
+	int fd = tinyvm_connect(vm, AGENT_PORT, err);
 
 	if (fd < 0)
 		return -1;
 	pthread_mutex_lock(&vm->lock);
 	vm->agent_connects++;
 	pthread_mutex_unlock(&vm->lock);
-	if (frame->failed || io_send_all(fd, buf_data(frame), buf_size(frame)) < 0)
-		return error_sys(err, "cannot reach the guest's agent");
-	return take_fd(&fd);
+	/* If the guest has just gone, reading finds that out, and why. */
+	io_send_all(fd, buf_data(frame), buf_size(frame));
+	return fd;
 }
 
 int tinyvm_pause(tinyvm *vm, struct error *err)
@@ -180,10 +184,18 @@ int tinyvm_resume(tinyvm *vm, struct error *err)
 	return result < 0 && err->code == EBUSY ? order(vm, "RESUME\n", err) : result;
 }
 
+/* Someone else may have started the sandbox since the run that the handle last heard of. */
+static void catch_up(tinyvm *vm)
+{
+	struct error ignored;
+
+	if (tinyvm_wait(vm, TINYVM_ENDED, 0, &ignored) > 0)
+		watch_join(vm);
+}
+
 int tinyvm_hibernate(tinyvm *vm, struct error *err)
 {
-	if (watch_begin(vm, err) < 0)
-		return -1;
+	catch_up(vm);
 	if (request_save(vm, "HIBERNATE\n", err) < 0)
 		return err->code == ESRCH && store_has(&vm->store, STORE_MANIFEST) ? 0 : -1;
 	return tinyvm_wait(vm, TINYVM_GONE, -1, err) < 0 ? -1 : 0;
@@ -210,6 +222,7 @@ int tinyvm_stop(tinyvm *vm, unsigned grace_ms, struct error *err)
 {
 	char line[32];
 
+	catch_up(vm);
 	snprintf(line, sizeof(line), "STOP %u\n", grace_ms);
 	return order_end(vm, line, err) < 0 ? -1 : 0;
 }
@@ -234,6 +247,7 @@ static int discard_hibernation(tinyvm *vm, struct error *err)
 
 int tinyvm_kill(tinyvm *vm, struct error *err)
 {
+	catch_up(vm);
 	if (order_end(vm, "KILL\n", err) < 0)
 		return -1;
 	return store_has(&vm->store, STORE_MANIFEST) ? discard_hibernation(vm, err) : 0;

@@ -13,6 +13,7 @@
 struct transfer {
 	struct tree_copy copy;
 	struct buf in;
+	unsigned run;
 	tinyvm_progress_fn *progress;
 	void *context;
 };
@@ -34,6 +35,7 @@ static int begin(tinyvm *vm, struct transfer *transfer, uint16_t type, const cha
 	buf_put_string(&frame, guest_path);
 	buf_put_string(&frame, source_path);
 	frame_end(&frame, begun);
+	transfer->run = watch_join(vm);
 	transfer->copy = (struct tree_copy){request_agent(vm, &frame, err), &transfer->in, IDLE_NS,
 					    report_progress, .owner = (uid_t)-1};
 	return transfer->copy.fd < 0 ? -1 : 0;
@@ -48,7 +50,7 @@ static int end(tinyvm *vm, struct transfer *transfer, bool succeeded, struct err
 	if (succeeded)
 		return (int)MIN(transfer->copy.skipped, INT_MAX);
 	if (connected && err->code == ECONNRESET)
-		return watch_explain_loss(vm, err);
+		return watch_explain_loss(vm, transfer->run, err);
 	return err->code == EREMOTEIO ? error_prefix(err, "in sandbox '%s'", vm->store.name) : -1;
 }
 

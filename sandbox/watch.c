@@ -1,4 +1,5 @@
 /* Follows the keeper's events for a handle, and lets any number of threads wait for them. */
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,7 +35,6 @@ static void take_event(tinyvm *vm, const struct frame *frame)
 		vm->milestones |= 1U << milestone;
 	if (frame->type != KEEPER_LAUNCHED)
 		return;
-	vm->launched = true;
 	vm->milestones |= LAUNCHED_BIT;
 	if (!vm->store.name[0])
 		snprintf(vm->store.name, sizeof(vm->store.name), "%s",
@@ -102,6 +102,9 @@ static void take_stored_outcome(tinyvm *vm)
 {
 	struct error ignored;
 
+	/* An earlier one may be out of date: someone else can have run the sandbox since. */
+	record_clear(&vm->facts);
+	vm->milestones = 0;
 	if (store_read_record(&vm->store, STORE_OUTCOME, &vm->facts, &ignored) < 0)
 		end_without_keeper(vm);
 	if (tinyvm_record_get(&vm->facts, "main_status", 0))
@@ -109,24 +112,61 @@ static void take_stored_outcome(tinyvm *vm)
 	vm->milestones |= 1U << TINYVM_ENDED | 1U << TINYVM_GONE;
 }
 
-int watch_begin(tinyvm *vm, struct error *err)
+static void forget_run(tinyvm *vm)
+{
+	buf_free(&vm->in);
+	record_clear(&vm->facts);
+	record_clear(&vm->warnings);
+	vm->run++;
+	vm->launched = false;
+	vm->milestones = 0;
+	vm->warnings_taken = vm->agent_connects = vm->commands_running = 0;
+}
+
+/* With the lock. Changes nothing if it fails. A number that tinyvm_fd has given out stays good. */
+static int listen_anew(tinyvm *vm, struct error *err)
 {
 	char answer[LINE_MAX_BYTES];
-	int result = 0;
+	AUTO_CLOSE int fd = request(vm, "WATCH\n", answer, err);
 
+	if (fd < 0)
+		return -1;
+	if (io_set_nonblocking(fd) < 0 ||
+	    (vm->watch_fd >= 0 && dup3(fd, vm->watch_fd, O_CLOEXEC) < 0))
+		return error_sys(err, "cannot follow sandbox '%s'", vm->store.name);
+	if (vm->watch_fd < 0)
+		vm->watch_fd = take_fd(&fd);
+	forget_run(vm);
+	return 0;
+}
+
+/* Listens, unless it already does. For a stopped sandbox, takes in its stored outcome. */
+static int watch_begin(tinyvm *vm, struct error *err)
+{
 	pthread_mutex_lock(&vm->lock);
-	if (vm->watch_fd < 0) {
-		/* What was stored may be out of date: someone else can have started it since. */
-		record_clear(&vm->facts);
-		vm->milestones = 0;
-		vm->watch_fd = request(vm, "WATCH\n", answer, err);
-		if (vm->watch_fd < 0 && err->code == ESRCH)
-			take_stored_outcome(vm);
-		else if (vm->watch_fd < 0 || io_set_nonblocking(vm->watch_fd) < 0)
-			result = -1;
+	int result = vm->watch_fd < 0 ? listen_anew(vm, err) : 0;
+
+	if (result < 0 && err->code == ESRCH) {
+		take_stored_outcome(vm);
+		result = 0;
 	}
 	pthread_mutex_unlock(&vm->lock);
 	return result;
+}
+
+unsigned watch_join(tinyvm *vm)
+{
+	struct error ignored;
+
+	pthread_mutex_lock(&vm->lock);
+	/* No event is read here: the caller's own loop may be waiting to be woken by it. */
+	if (vm->watch_fd < 0 || reached(vm, TINYVM_ENDED) ||
+	    poll(&(struct pollfd){vm->watch_fd, POLLRDHUP, 0}, 1, 0) > 0)
+		listen_anew(vm, &ignored);
+	unsigned run = vm->run;
+
+	pthread_mutex_unlock(&vm->lock);
+	return run;
 }
 
 int watch_wait_launched(tinyvm *vm, struct error *err)
@@ -135,6 +175,7 @@ int watch_wait_launched(tinyvm *vm, struct error *err)
 		return error_sys(err, "cannot start a sandbox");
 	pthread_mutex_lock(&vm->lock);
 	wait_for(vm, LAUNCHED_BIT | 1U << TINYVM_ENDED, -1);
+	vm->launched = vm->milestones & LAUNCHED_BIT;
 	int result = vm->launched ? 0 : fail_with_outcome(vm, err);
 
 	pthread_mutex_unlock(&vm->lock);
@@ -144,12 +185,7 @@ int watch_wait_launched(tinyvm *vm, struct error *err)
 void watch_forget(tinyvm *vm)
 {
 	close_fd(&vm->watch_fd);
-	buf_free(&vm->in);
-	record_clear(&vm->facts);
-	record_clear(&vm->warnings);
-	vm->launched = false;
-	vm->milestones = 0;
-	vm->warnings_taken = vm->agent_connects = vm->commands_running = 0;
+	forget_run(vm);
 }
 
 void watch_note_time(tinyvm *vm, const char *key)
@@ -159,16 +195,17 @@ void watch_note_time(tinyvm *vm, const char *key)
 	pthread_mutex_unlock(&vm->lock);
 }
 
-int watch_explain_loss(tinyvm *vm, struct error *err)
+int watch_explain_loss(tinyvm *vm, unsigned run, struct error *err)
 {
-	int ended = tinyvm_wait(vm, TINYVM_ENDED, EXPLANATION_PATIENCE_MS, err);
-
-	if (ended < 0)
-		return error_set(err, ECONNRESET, "sandbox '%s' has ended", vm->store.name);
-	if (!ended)
-		return error_set(err, EPROTO, "the guest's agent closed the connection");
 	pthread_mutex_lock(&vm->lock);
-	fail_with_outcome(vm, err);
+	if (vm->run == run && vm->watch_fd >= 0)
+		wait_for(vm, 1U << TINYVM_ENDED, EXPLANATION_PATIENCE_MS);
+	if (vm->run != run || vm->watch_fd < 0)
+		error_set(err, ECONNRESET, "sandbox '%s' has ended", vm->store.name);
+	else if (reached(vm, TINYVM_ENDED))
+		fail_with_outcome(vm, err);
+	else
+		error_set(err, EPROTO, "the guest's agent closed the connection");
 	pthread_mutex_unlock(&vm->lock);
 	return -1;
 }

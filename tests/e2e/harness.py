@@ -52,12 +52,17 @@ def wait_until(condition, what):
     return value
 
 
-def is_alive(pid):
+def state_of(pid):
+    """The kernel's letter for it, which is X if there is no such process."""
     try:
         with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(")")[2].split()[0] != "Z"
+            return stat.read().rpartition(")")[2].split()[0]
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return "X"
+
+
+def is_alive(pid):
+    return state_of(pid) not in "XZ"
 
 
 class Terminal:

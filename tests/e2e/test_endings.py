@@ -1,9 +1,11 @@
 """However a run ends, its exit status, its one line and --status-file say how."""
 
 import json
+import os
 import signal
+from pathlib import Path
 
-from harness import IMAGE, PATIENCE, SMALL, Case
+from harness import IMAGE, PATIENCE, QUICK, SMALL, TINYVM, Case, is_alive, state_of, wait_until
 from tiny_kernels import IS_ARM64
 
 STATUS_FILE = ("--status-file", "status.json")
@@ -57,6 +59,65 @@ class CommandEndings(EndingCase):
         self.assertRegex(result.stderr, rb"\Atinyvm: [^\n]*128M of memory[^\n]*--mem\n\Z")
         self.assert_status_file(reason="signal", out_of_memory=True)
         self.assertEqual(self.sh(self.name, "kill -9 $$", status=137).stderr, b"")
+
+
+class SlowClients(EndingCase):
+    """A client that is stopped finds out only after the sandbox's last process has gone."""
+
+    shape = QUICK
+
+    def stall(self, *args):
+        client = self.spawn(*args)
+        self.assertEqual(client.stdout.readline(), b"up\n")
+        client.send_signal(signal.SIGSTOP)
+        return client
+
+    def stall_copy(self, name, *paths):
+        """A copy prints nothing. It has asked for its connection once it sleeps with two sockets."""
+        def has_asked():
+            sockets = sum(link.is_socket() for link in Path(f"/proc/{client.pid}/fd").iterdir())
+            return sockets == 2 and state_of(client.pid) == "S"
+
+        monitor = self.inspect(name)["pids"]["monitor"]
+        os.kill(monitor, signal.SIGSTOP)
+        client = self.spawn("cp", *paths)
+        wait_until(has_asked, "the copy to connect")
+        client.send_signal(signal.SIGSTOP)
+        wait_until(lambda: state_of(client.pid) == "T", "the copy to stop")
+        os.kill(monitor, signal.SIGCONT)
+        return client
+
+    def end(self, name, *args, **options):
+        pids = self.inspect(name)["pids"].values()
+        result = self.tinyvm(*args, **options)
+        wait_until(lambda: not any(map(is_alive, pids)), "the processes to end")
+        return result
+
+    def assert_told(self, client, phrase):
+        client.send_signal(signal.SIGCONT)
+        self.assertIn(phrase, client.communicate(timeout=PATIENCE)[1])
+        self.assertEqual(client.returncode, 125)
+
+    def test_each_learns_how_a_sandbox_that_leaves_nothing_behind_ended(self):
+        name = self.start_sandbox()
+        clients = [self.stall("exec", *STATUS_FILE, name, "--", "sh", "-c", "echo up; exec sleep 9999"),
+                   self.stall("attach", name)]
+        clients += [self.stall_copy(name, TINYVM, f"{name}:/"), self.stall_copy(name, f"{name}:/etc", "copied")]
+        self.assertIn(b"rebooted", self.end(name, "exec", name, "--", "reboot", "-f", status=125).stderr)
+        for client in clients:
+            self.assert_told(client, b"rebooted")
+        self.assert_status_file(reason="reboot")
+
+    def test_none_takes_a_later_run_for_its_own(self):
+        waiting = ("--", "sh", "-c", "echo up; exec sleep 9999")
+        clients = [self.stall("run", *self.shape, "--name", "twice", IMAGE, *waiting),
+                   self.stall("exec", "twice", *waiting)]
+        self.end("twice", "kill", "twice")
+        self.tinyvm("start", "twice")
+        for client in clients:
+            self.assert_told(client, b"was killed")
+        self.assertEqual(self.inspect("twice")["state"], "running")
+        self.tinyvm("rm", "--force", "twice")
 
 
 class RunEndings(EndingCase):

@@ -116,9 +116,15 @@ void fuzz_run(struct reader *input)
 	tinyvm_close(vm);
 }
 
-/* How it ended is the keeper's word, and a sound keeper always has a message. */
-int __wrap_watch_explain_loss(tinyvm *vm, struct error *err)
+unsigned __wrap_watch_join(tinyvm *vm)
 {
+	return vm->run;
+}
+
+/* How it ended is the keeper's word, and a sound keeper always has a message. */
+int __wrap_watch_explain_loss(tinyvm *vm, unsigned run, struct error *err)
+{
+	(void)run;
 	return error_set(err, ECONNRESET, "sandbox '%s' has ended", vm->store.name);
 }
 

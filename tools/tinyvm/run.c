@@ -95,6 +95,9 @@ static void finish_attached(tinyvm *vm, struct ending *ending)
 	struct error err;
 
 	terminal_release_signals();
+	/* If it has been started again since, that run is someone else's. */
+	if (tinyvm_wait(vm, TINYVM_ENDED, 0, &err) > 0)
+		return;
 	int stopped = cut_short ? tinyvm_stop(vm, 0, &err) + 1 : tinyvm_release(vm, &err);
 
 	if (stopped < 0 || (cut_short && !stopped))

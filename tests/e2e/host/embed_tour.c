@@ -87,6 +87,20 @@ static void write_to_the_departed(tinyvm *vm)
 	expect_fact(tinyvm_outcome(vm, &err), "reason", "killed");
 }
 
+/* A handle that saw the run before this one. */
+static void catch_up_and_stop(tinyvm *vm, tinyvm_command *from_before)
+{
+	int fd = tinyvm_fd(vm, &err);
+
+	MUST(tinyvm_wait(vm, TINYVM_ENDED, 0, &err) == 1);
+	MUST(tinyvm_stop(vm, 1000, &err) == 0 && tinyvm_fd(vm, &err) == fd);
+	expect_fact(tinyvm_inspect(vm, &err), "state", "stopped");
+	expect_fact(tinyvm_outcome(vm, &err), "reason", "stopped");
+	MUST(tinyvm_command_finish(from_before, -1, -1, &err) < 0 && strstr(err.text, "has ended"));
+	tinyvm_command_close(from_before);
+	tinyvm_close(vm);
+}
+
 static int find_exit(void *found, uint64_t time_ns, const tinyvm_event *entry)
 {
 	return *(int *)found = time_ns && entry->type == TINYVM_EXITED;
@@ -109,12 +123,19 @@ static void tour(const tinyvm_config *config)
 	pause_and_resume(vm);
 	MUST(tinyvm_copy_out(vm, "/etc/group", "copied", NULL, NULL, &err) == 0);
 	MUST(tinyvm_copy_in(vm, "copied", "/", NULL, NULL, &err) == 0);
+	tinyvm *other = tinyvm_open(tinyvm_name(vm), &err);
+
+	MUST(other);
+	tinyvm_command *unread = start_script(other, "cat");
+
+	await(unread, TINYVM_STARTED);
 	write_to_the_departed(vm);
 	MUST(tinyvm_pause(vm, &err) < 0 && err.code == ESRCH);
 	MUST(tinyvm_logs(vm, 0, find_exit, &found, &err) == 0 && found);
 
 	MUST(tinyvm_start(vm, changes, 0, &err) == 0);
 	expect_end(start_script(vm, "cmp /copied /etc/group && nproc"), "2\n", 0);
+	catch_up_and_stop(other, unread);
 	MUST(tinyvm_stop(vm, 1000, &err) == 0 && tinyvm_remove(vm, &err) == 0);
 	MUST(!tinyvm_open(tinyvm_name(vm), &err) && err.code == ENOENT);
 	tinyvm_close(vm);
