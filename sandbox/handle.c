@@ -172,8 +172,9 @@ int tinyvm_start(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struc
 
 	if (check_exists(vm, err) < 0)
 		return -1;
-	/* Forgetting a run that this handle owns would stop it. */
-	if (vm->launched && tinyvm_wait(vm, TINYVM_ENDED, 0, err) == 0)
+	/* The handle must go on following it, and forgetting a run that it owns would stop that. */
+	if ((vm->launched || (vm->watch_fd >= 0 && store_is_locked(&vm->store))) &&
+	    tinyvm_wait(vm, TINYVM_ENDED, 0, err) == 0)
 		return error_set(err, EBUSY, "sandbox '%s' is already running", vm->store.name);
 	watch_forget(vm);
 	vm->created = false;

@@ -129,6 +129,7 @@ static void tour(const tinyvm_config *config)
 	tinyvm_command *unread = start_script(other, "cat");
 
 	await(unread, TINYVM_STARTED);
+	MUST(tinyvm_start(other, NULL, 0, &err) < 0 && err.code == EBUSY);
 	write_to_the_departed(vm);
 	MUST(tinyvm_pause(vm, &err) < 0 && err.code == ESRCH);
 	MUST(tinyvm_logs(vm, 0, find_exit, &found, &err) == 0 && found);
