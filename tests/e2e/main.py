@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import time
+import traceback
 import unittest
 from pathlib import Path
 
@@ -79,7 +80,11 @@ def main():
         if not may_match(path, args.patterns) or not claim(args.claims, path.stem):
             continue
         report = Report()
-        loader.loadTestsFromName(path.stem).run(report)
+        try:
+            loader.loadTestsFromName(path.stem).run(report)
+        except Exception:
+            report.failed += 1
+            print(f"FAIL {path.stem}\n{traceback.format_exc()}", flush=True)
         passed += report.passed
         failed += report.failed
     print(f"{args.folder.name}: {passed} passed, {failed} failed", flush=True)

@@ -8,12 +8,13 @@ import shutil
 import struct
 import subprocess
 import tarfile
-from pathlib import Path
 
 from harness import IMAGE, SMALL, Case
 from oci import CAPABILITY, Layout, Registry, directory, entry, hard_link, symlink, tar
 
-BUSYBOX = entry("bin/busybox", Path(shutil.which("busybox")).read_bytes(), mode=0o755)
+BUSYBOX = entry("bin/busybox",
+                subprocess.check_output(["debugfs", "-R", "cat /bin/busybox", IMAGE], stderr=subprocess.DEVNULL),
+                mode=0o755)
 SYSTEM = tar(*map(directory, [".", "bin", "dev", "etc", "proc", "run", "sys"]), directory("tmp", 0o1777), BUSYBOX,
              symlink("bin/sh", "busybox"), entry("etc/passwd", b"app:x:70:80::/tmp:/bin/sh\n"),
              entry("etc/hosts"), entry("etc/hostname"), entry("etc/resolv.conf"))
