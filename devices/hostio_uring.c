@@ -2,6 +2,7 @@
 #include "devices/hostio.h"
 
 #include <liburing.h>
+#include <sys/syscall.h>
 
 struct uring_io {
 	struct hostio io;
@@ -98,16 +99,16 @@ static int restrict_and_enable(struct io_uring *ring, const int *files, size_t f
 		/* Newer kernels allow every registration unless the list names at least one. */
 		{.opcode = IORING_RESTRICTION_REGISTER_OP, .register_op = IORING_REGISTER_PROBE},
 	};
-	unsigned fd = (unsigned)ring->ring_fd;
-	int result = io_uring_register_files(ring, files, (unsigned)file_count);
+	int fd = ring->ring_fd, result = io_uring_register_files(ring, files, (unsigned)file_count);
 
-	/* The shared liburing 2.3 does not export the wrappers for these two. */
-	if (result >= 0)
-		result = io_uring_register(fd, IORING_REGISTER_RESTRICTIONS, rules,
-					   ARRAY_SIZE(rules));
-	if (result >= 0)
-		result = io_uring_register(fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
-	return result;
+	if (result < 0)
+		return result;
+	/* Before 2.4, the shared liburing does not export the wrappers for these two. */
+	if (syscall(SYS_io_uring_register, fd, IORING_REGISTER_RESTRICTIONS, rules,
+		    ARRAY_SIZE(rules)) < 0 ||
+	    syscall(SYS_io_uring_register, fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0) < 0)
+		return -errno;
+	return 0;
 }
 
 struct hostio *hostio_uring_create(struct loop *loop, const int *files, size_t file_count,

@@ -21,6 +21,8 @@ struct boot_files {
 
 /* Fails, saying why, if this KVM cannot run Linux. */
 int arch_check_host(int kvm_fd, struct error *err);
+/* The argument of KVM_CREATE_VM. */
+unsigned long arch_machine_type(int kvm_fd);
 /* Gives addresses to the RAM at `host`. */
 struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes);
 /* After memory, before vCPUs. */

@@ -43,6 +43,19 @@ static void handle_exit(struct vcpu *vcpu)
 	}
 }
 
+/*
+ * EAGAIN tells a later vCPU that the guest has started it. To the first it means that KVM could not
+ * start the thread of its own that it has from Linux 6.13, and trying again would only spin.
+ */
+static void handle_failure(struct vcpu *vcpu, int failure)
+{
+	if (failure == EAGAIN && vcpu->index)
+		return;
+	fprintf(stderr, "KVM cannot run vCPU %u: %s%s\n", vcpu->index, strerror(failure),
+		failure == EAGAIN ? "; raise the limit on processes (ulimit -u, or pids.max)" : "");
+	vm_end(vcpu->vm, MONITOR_END_ERROR);
+}
+
 static void park(struct vcpu *vcpu)
 {
 	struct vm *vm = vcpu->vm;
@@ -73,10 +86,8 @@ static void *run_vcpu(void *context)
 		pthread_mutex_lock(&vm->lock);
 		if (!failure) {
 			handle_exit(vcpu);
-		} else if (failure != EINTR && failure != EAGAIN && !vm->end) {
-			fprintf(stderr, "KVM cannot run vCPU %u: %s\n", vcpu->index,
-				strerror(failure));
-			vm_end(vm, MONITOR_END_ERROR);
+		} else if (failure != EINTR && !vm->end) {
+			handle_failure(vcpu, failure);
 		}
 		/* An I/O instruction completes in the next KVM_RUN, which then returns EINTR. */
 		if (vm->end || (vm->parking && failure == EINTR))

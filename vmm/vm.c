@@ -20,8 +20,14 @@ static int create_memory(struct vm *vm, uint64_t size_bytes, struct error *err)
 			.userspace_addr = (uintptr_t)region->host,
 		};
 
-		if (region->size_bytes && ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) < 0)
-			return error_sys(err, "KVM refuses the guest's memory");
+		if (!region->size_bytes || ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) == 0)
+			continue;
+		/* That is how arm64 refuses memory beyond the machine's address bits. */
+		if (errno == EFAULT)
+			return error_set(
+				err, EINVAL,
+				"this host's CPU has too few address bits for so much memory; try a smaller --mem");
+		return error_sys(err, "KVM refuses the guest's memory");
 	}
 	return 0;
 }
@@ -41,7 +47,7 @@ int vm_create(struct vm *vm, int kvm_fd, uint32_t cpu_count, uint64_t memory_byt
 	vm->kvm_fd = kvm_fd;
 	vm->ended_fd = eventfd(0, EFD_CLOEXEC);
 	do
-		vm->fd = ioctl(kvm_fd, KVM_CREATE_VM, 0);
+		vm->fd = ioctl(kvm_fd, KVM_CREATE_VM, arch_machine_type(kvm_fd));
 	while (vm->fd < 0 && errno == EINTR);
 	if (vm->fd < 0 && errno == EBUSY)
 		return error_set(err, EBUSY, "another hypervisor is using the CPU; stop it first");

@@ -21,6 +21,15 @@
 #define ARM64_TREE_BYTES (64 * KIB)
 #define ARM64_SEED_BYTES 32
 
+/*
+ * The address bits of a machine, given the most that KVM allows. Left to itself KVM takes 40, and
+ * then fails on a CPU that has fewer, such as Apple's. 0 is for a KVM that names no limit.
+ */
+static inline unsigned long arm64_address_bits(int limit)
+{
+	return (unsigned long)MIN(MAX(limit, 0), 40);
+}
+
 /* Where the loader put things. */
 struct arm64_places {
 	uint64_t entry, tree, initrd, initrd_end;

@@ -1,7 +1,13 @@
 /* The arm64 board: memory layout, how a kernel starts, and how it ends. */
+#include <sys/ioctl.h>
 #include <sys/random.h>
 
 #include "vmm/arch/arm64/kvm.h"
+
+/* The headers of Linux before 5.18 lack it. */
+#ifndef KVM_SYSTEM_EVENT_RESET_FLAG_PSCI_RESET2
+#define KVM_SYSTEM_EVENT_RESET_FLAG_PSCI_RESET2 1
+#endif
 
 const struct arch_layout arch_layout = {
 	.boot_marker_address = ARM64_BOOT_MARKER,
@@ -10,6 +16,11 @@ const struct arch_layout arch_layout = {
 	.virtio_irq = ARM64_VIRTIO_IRQ,
 	.serial_irq = ARM64_SERIAL_IRQ,
 };
+
+unsigned long arch_machine_type(int kvm_fd)
+{
+	return arm64_address_bits(ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_ARM_VM_IPA_SIZE));
+}
 
 struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes)
 {

@@ -5,48 +5,31 @@
 
 #define VENDOR_BYTES 12
 
-enum {
-	EAX,
-	EBX,
-	ECX,
-	EDX
-};
-
 /* The registers that list features. Ignored bits mirror the guest's own settings, or are hints. */
 static const struct {
 	uint32_t leaf, index, reg, ignored;
 } words[] = {
-	{1, 0, ECX, 1U << 27},
-	{1, 0, EDX, 1U << 9},
-	{7, 0, EBX, 0},
-	{7, 0, ECX, 1U << 4},
-	{7, 0, EDX, 0},
-	{7, 1, EAX, 0},
-	{7, 1, EDX, 0},
-	{0xd, 0, EAX, 0},
-	{0xd, 0, EDX, 0},
-	{0xd, 1, EAX, 0},
-	{0x40000001, 0, EAX, 0},
-	{0x80000001, 0, ECX, 0},
-	{0x80000001, 0, EDX, 1U << 9},
-	{0x80000008, 0, EBX, 0},
+	{1, 0, X86_ECX, 1U << 27},
+	{1, 0, X86_EDX, 1U << 9},
+	{7, 0, X86_EBX, 0},
+	{7, 0, X86_ECX, 1U << 4},
+	{7, 0, X86_EDX, 0},
+	{7, 1, X86_EAX, 0},
+	{7, 1, X86_EDX, 0},
+	{0xd, 0, X86_EAX, 0},
+	{0xd, 0, X86_EDX, 0},
+	{0xd, 1, X86_EAX, 0},
+	{0x40000001, 0, X86_EAX, 0},
+	{0x80000001, 0, X86_ECX, 0},
+	{0x80000001, 0, X86_EDX, 1U << 9},
+	{0x80000008, 0, X86_EBX, 0},
 };
-
-static uint32_t word(const struct x86_cpuid *cpuid, uint32_t leaf, uint32_t index, uint32_t reg)
-{
-	for (uint32_t i = 0; i < cpuid->list.nent; i++) {
-		const struct kvm_cpuid_entry2 *entry = &cpuid->leaves[i];
-
-		if (entry->function == leaf && entry->index == index)
-			return (uint32_t[]){entry->eax, entry->ebx, entry->ecx, entry->edx}[reg];
-	}
-	return 0;
-}
 
 static const char *vendor(const struct x86_cpuid *cpuid, char text[VENDOR_BYTES + 1])
 {
-	const uint32_t parts[] = {word(cpuid, 0, 0, EBX), word(cpuid, 0, 0, EDX),
-				  word(cpuid, 0, 0, ECX)};
+	const uint32_t parts[] = {x86_cpuid_word(cpuid, 0, 0, X86_EBX),
+				  x86_cpuid_word(cpuid, 0, 0, X86_EDX),
+				  x86_cpuid_word(cpuid, 0, 0, X86_ECX)};
 
 	text[VENDOR_BYTES] = '\0';
 	return memcpy(text, parts, VENDOR_BYTES);
@@ -64,8 +47,10 @@ int x86_check_features(const struct x86_cpuid *saved, const struct x86_cpuid *he
 			theirs, ours);
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
 		uint32_t leaf = words[i].leaf, index = words[i].index, reg = words[i].reg;
-		uint32_t lacking = word(saved, leaf, index, reg) & ~word(here, leaf, index, reg) &
-				   ~words[i].ignored;
+		/* An earlier release may have shown the guest a feature that is now withheld. */
+		uint32_t ignored = words[i].ignored | x86_withheld_bits(leaf, index, reg);
+		uint32_t lacking = x86_cpuid_word(saved, leaf, index, reg) &
+				   ~x86_cpuid_word(here, leaf, index, reg) & ~ignored;
 
 		if (lacking)
 			return error_set(

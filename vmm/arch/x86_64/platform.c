@@ -14,6 +14,12 @@
 #define KEYBOARD_STATUS 0x01
 #define WARM_BOOT_MAGIC 0x1234
 
+/* The headers of Linux before 5.18 lack these. */
+#ifndef KVM_CAP_PMU_CAPABILITY
+#define KVM_CAP_PMU_CAPABILITY 212
+#define KVM_PMU_CAP_DISABLE 1
+#endif
+
 /*
  * A reset goes through the keyboard controller, and a panic marks its reset as warm, which is how
  * we tell them apart. No device is limited to 32-bit addresses, so no bounce buffers.
@@ -35,8 +41,30 @@ struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes)
 		{{0, low_bytes, host}, {X86_HOLE_END, size_bytes - low_bytes, host + low_bytes}}};
 }
 
+unsigned long arch_machine_type(int kvm_fd)
+{
+	(void)kvm_fd;
+	return 0;
+}
+
+/*
+ * CPUID cannot hide the counters on AMD, where every CPU has four. Before Linux 5.18 they cannot be
+ * turned off either, so they are allowed to count no event.
+ */
+static int turn_off_counters(const struct vm *vm)
+{
+	const struct kvm_enable_cap off = {KVM_CAP_PMU_CAPABILITY, .args = {KVM_PMU_CAP_DISABLE}};
+	const struct kvm_pmu_event_filter no_event = {.action = KVM_PMU_EVENT_ALLOW};
+
+	if (ioctl(vm->fd, KVM_ENABLE_CAP, &off) == 0)
+		return 0;
+	return ioctl(vm->fd, KVM_SET_PMU_EVENT_FILTER, &no_event);
+}
+
 int arch_create_platform(struct vm *vm, struct error *err)
 {
+	if (turn_off_counters(vm) < 0)
+		return error_sys(err, "KVM cannot turn off the performance counters");
 	if (ioctl(vm->fd, KVM_SET_TSS_ADDR, (unsigned long)X86_TSS) < 0 ||
 	    ioctl(vm->fd, KVM_CREATE_IRQCHIP, 0) < 0)
 		return error_sys(err, "KVM cannot create the interrupt controllers");

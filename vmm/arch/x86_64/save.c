@@ -8,6 +8,7 @@
 #define MSR_TSC_DEADLINE 0x6e0
 /* Two measurements of one crystal differ by less. */
 #define TSC_TOLERANCE_PPM 500
+#define FAR_TSC_TICKS (UINT64_C(1) << 48)
 #define IRQCHIP_COUNT 3
 
 const char arch_name[] = "x86_64";
@@ -139,6 +140,11 @@ static int restore_clocks(const struct vm *vm, struct reader *state, struct erro
 
 	if (match_tsc_rate(vm, tsc_khz, err) < 0)
 		return -1;
+	/*
+	 * Before Linux 6.7, KVM takes a first value within a second of its own as a request to keep
+	 * its own, which would set back the TSC of a young guest. So it is first sent far away.
+	 */
+	done &= access_msr(&vm->vcpus[0], KVM_SET_MSRS, MSR_TSC, &(uint64_t){tsc + FAR_TSC_TICKS});
 	/* KVM takes one value, written to each vCPU in quick succession, as one counter. */
 	for (uint32_t i = 0; i < vm->vcpu_count; i++) {
 		done &= access_msr(&vm->vcpus[i], KVM_SET_MSRS, MSR_TSC, &tsc);

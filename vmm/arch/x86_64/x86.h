@@ -40,11 +40,31 @@ int x86_enter(const struct guest_memory *memory, int vcpu_fd, struct x86_entry e
 	      struct error *err);
 
 #define X86_MAX_LEAVES 256
+#define X86_TOPOLOGY_LEVELS 3
 
+/* A struct kvm_cpuid2, with room for its entries. */
 struct x86_cpuid {
 	struct kvm_cpuid2 list;
 	struct kvm_cpuid_entry2 leaves[X86_MAX_LEAVES];
 };
+
+enum x86_register {
+	X86_EAX,
+	X86_EBX,
+	X86_ECX,
+	X86_EDX
+};
+
+/* cpuid.c */
+
+/* Turns what KVM supports into what one vCPU sees. It may add X86_TOPOLOGY_LEVELS leaves. */
+void x86_describe_cpu(struct x86_cpuid *cpuid, uint32_t id, uint32_t cpu_count);
+/* 0 if there is no such leaf. */
+uint32_t x86_cpuid_word(const struct x86_cpuid *cpuid, uint32_t leaf, uint32_t index,
+			enum x86_register reg);
+uint32_t x86_withheld_bits(uint32_t leaf, uint32_t index, enum x86_register reg);
+/* Fails if the CPU cannot address so much RAM. */
+int x86_check_memory(const struct x86_cpuid *cpuid, uint64_t memory_bytes, struct error *err);
 
 /* features.c: fails unless a guest that has seen `saved` can go on with `here`. No KVM call. */
 int x86_check_features(const struct x86_cpuid *saved, const struct x86_cpuid *here,
