@@ -118,15 +118,30 @@ static const char *walk_chain(struct virtq *queue, uint16_t head)
 	return "a chain that is too long or loops";
 }
 
+static uint16_t count_requests(const struct virtq *queue)
+{
+	return (uint16_t)(load_index(&queue->avail->idx) - queue->next_avail);
+}
+
+/* Asks to be notified of the request after the first `count`, and counts again. */
+static uint16_t watch_past(struct virtq *queue, uint16_t count)
+{
+	if (!virtio_has(queue->virtio, VIRTIO_RING_F_EVENT_IDX))
+		return count;
+	store_index((uint16_t *)&queue->used->ring[queue->size],
+		    (uint16_t)(queue->next_avail + count));
+	/* A request may have just missed it. */
+	return count_requests(queue);
+}
+
 static uint16_t waiting_count(struct virtq *queue)
 {
-	uint16_t count = (uint16_t)(load_index(&queue->avail->idx) - queue->next_avail);
+	return count_requests(queue) ?: watch_past(queue, 0);
+}
 
-	if (count || !virtio_has(queue->virtio, VIRTIO_RING_F_EVENT_IDX))
-		return count;
-	/* Ask for a notification, then look again: a request may have just missed it. */
-	store_index((uint16_t *)&queue->used->ring[queue->size], queue->next_avail);
-	return (uint16_t)(load_index(&queue->avail->idx) - queue->next_avail);
+uint16_t virtq_count_and_watch(struct virtq *queue)
+{
+	return queue->ready ? watch_past(queue, count_requests(queue)) : 0;
 }
 
 struct virtq_chain *virtq_pop(struct virtq *queue)

@@ -45,6 +45,8 @@ void virtq_reset(struct virtq *queue);
  * malformed request fails the device.
  */
 struct virtq_chain *virtq_pop(struct virtq *queue);
+/* How many requests wait. The driver notifies the queue of the next, though none is popped. */
+uint16_t virtq_count_and_watch(struct virtq *queue);
 /* Puts back the newest request that is still popped. */
 void virtq_unpop(struct virtq *queue, uint16_t head);
 /* Finishes a request. The guest sees it at the next publish, which interrupts it if it asked. */

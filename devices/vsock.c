@@ -51,7 +51,15 @@ struct vsock {
 	struct ports resets[MAX_RESETS + VSOCK_MAX_CONNECTIONS];
 	uint32_t host_ports_used;
 	uint64_t added_count;
-	bool tx_held, owes_transport_reset;
+	bool tx_held;
+	/* After a restore, nothing goes to the guest until it has dealt with the transport reset.
+	 */
+	enum {
+		RESET_NONE,
+		RESET_OWED,
+		RESET_SENT,
+	} transport_reset;
+	uint16_t spare_event_count; /* of buffers that were left when it was sent */
 };
 
 static size_t bucket_of(struct ports ports)
@@ -173,7 +181,7 @@ static void send_to_guest(struct vsock *vsock)
 	struct virtq_chain *chain;
 
 	vsock->virtio.has_news |= !TAILQ_EMPTY(&vsock->turns);
-	while (!vsock->owes_transport_reset &&
+	while (vsock->transport_reset == RESET_NONE &&
 	       (vsock->reset_count || !TAILQ_EMPTY(&vsock->turns)) && (chain = virtq_pop(queue))) {
 		struct virtio_vsock_hdr header = {VSOCK_HOST_CID, VSOCK_GUEST_CID,
 						  .type = VIRTIO_VSOCK_TYPE_STREAM};
@@ -297,19 +305,34 @@ static void take_from_guest(struct vsock *vsock)
 	virtq_publish(queue);
 }
 
-static void vsock_notify(struct virtio *virtio, uint32_t queue_index)
+/*
+ * Linux takes events and packets in separate work items. With two CPUs it could accept a new
+ * connection first, which the reset would then close. It offers the event's buffer again once it
+ * has closed the old connections.
+ */
+static void advance_transport_reset(struct vsock *vsock)
 {
 	static const struct virtio_vsock_event event = {VIRTIO_VSOCK_EVENT_TRANSPORT_RESET};
-	struct vsock *vsock = (struct vsock *)virtio;
-	struct virtq *events = &virtio->queues[EVENT];
+	struct virtq *events = &vsock->virtio.queues[EVENT];
 	struct virtq_chain *chain;
 
-	if (vsock->owes_transport_reset && (chain = virtq_pop(events))) {
+	if (vsock->transport_reset == RESET_OWED && (chain = virtq_pop(events))) {
+		vsock->spare_event_count = virtq_count_and_watch(events);
+		vsock->transport_reset = RESET_SENT;
 		virtq_push(events, chain->head,
 			   span_write(&chain->to_guest, &event, sizeof(event)));
 		virtq_publish(events);
-		vsock->owes_transport_reset = false;
+	} else if (vsock->transport_reset == RESET_SENT &&
+		   virtq_count_and_watch(events) != vsock->spare_event_count) {
+		vsock->transport_reset = RESET_NONE;
 	}
+}
+
+static void vsock_notify(struct virtio *virtio, uint32_t queue_index)
+{
+	struct vsock *vsock = (struct vsock *)virtio;
+
+	advance_transport_reset(vsock);
 	if (queue_index == TX)
 		take_from_guest(vsock);
 	send_to_guest(vsock);
@@ -373,7 +396,7 @@ static void vsock_reset(struct virtio *virtio)
 		}
 	}
 	vsock->reset_count = 0;
-	vsock->owes_transport_reset = false;
+	vsock->transport_reset = RESET_NONE;
 }
 
 struct vsock_usage vsock_usage(struct virtio *virtio, uint32_t ignored_host_port)
@@ -429,7 +452,7 @@ static void vsock_restore(struct virtio *virtio, struct reader *state)
 
 		owe_reset(vsock, (struct ports){host, reader_u32(state)});
 	}
-	vsock->owes_transport_reset = true;
+	vsock->transport_reset = RESET_OWED;
 }
 
 static const struct virtio_ops vsock_ops = {

@@ -401,9 +401,27 @@ TEST(after_a_restore_the_guest_hears_of_it_first_and_no_port_is_reused)
 	call_guest();
 	assert_int_equal(hear(), 0);
 	DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
-	assert_int_equal(hear(), OP(REQUEST));
+	assert_int_equal(hear(), 0);
 	assert_true(driver_take(EVENT, &used));
+	DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
+	assert_int_equal(hear(), OP(REQUEST));
 	assert_int_not_equal(heard.src_port, old_port);
+}
+
+TEST(after_a_restore_no_packet_comes_until_the_guest_has_offered_the_event_buffer_again)
+{
+	struct vring_used_elem used;
+
+	for (int spare = 0; spare < 4; spare++)
+		DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
+	vsock = vsock_create(&driver.host, count_dial, &check_err);
+	driver_migrate(&vsock->device);
+	call_guest();
+	assert_int_equal(hear(), 0);
+	assert_true(driver_take(EVENT, &used));
+	assert_int_equal(hear(), 0);
+	DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
+	assert_int_equal(hear(), OP(REQUEST));
 }
 
 /* Both directions carry the start of `payload`. */
