@@ -32,6 +32,7 @@ struct monitor_config {
 	int state_fd, memory_fd; /* of a saved machine, which takes the kernel's place */
 	int sleep_fd;		 /* an empty file that takes the memory of an idle machine */
 	uint64_t idle_ns;
+	bool holds_writes; /* to the root disk, until MONITOR_ALLOW_WRITES */
 	bool has_balloon;
 	uint8_t mac[6];
 	uint16_t mtu;
@@ -55,11 +56,13 @@ enum monitor_type {
 	MONITOR_GO_ON, /* after SAVED or RESTORED, until which the machine is held still */
 	MONITOR_SLEEP, /* answers IDLE; value: how many vsock connections may be open */
 	MONITOR_WAKE,
+	MONITOR_ALLOW_WRITES,
 	/* From it. */
 	MONITOR_DIAL, /* both ports */
 	MONITOR_PAUSED,
 	MONITOR_RESUMED,
 	MONITOR_RESTORED,
+	MONITOR_WRITE_HELD,
 	MONITOR_SAVED, /* value: 0 or an errno value */
 	MONITOR_IDLE,  /* it has done nothing for idle_ns */
 	MONITOR_ASLEEP,

@@ -15,6 +15,7 @@ struct blk {
 	struct virtio_blk_config config;
 	char name[VIRTIO_BLK_ID_BYTES];
 	struct disk disk;
+	blk_held_fn *held; /* while changes to the disk have to wait */
 };
 
 struct blk_request {
@@ -93,7 +94,8 @@ static uint8_t parse(const struct blk *blk, const struct virtio_blk_outhdr *head
 	return VIRTIO_BLK_S_OK;
 }
 
-static void start_request(struct blk *blk, struct virtq_chain *chain)
+/* False if the request has to wait, and was left untouched. */
+static bool start_request(struct blk *blk, struct virtq_chain *chain)
 {
 	struct virtio_blk_outhdr header;
 	struct disk_request io;
@@ -101,8 +103,10 @@ static void start_request(struct blk *blk, struct virtq_chain *chain)
 	if (span_read(&chain->from_guest, &header, sizeof(header)) != sizeof(header) ||
 	    !chain->to_guest.size_bytes) {
 		virtio_fail(&blk->virtio, "a request without a header or a status");
-		return;
+		return true;
 	}
+	if (blk->held && (header.type == VIRTIO_BLK_T_OUT || header.type == VIRTIO_BLK_T_DISCARD))
+		return false;
 	const struct iovec *last = &chain->to_guest.parts[chain->to_guest.count - 1];
 	uint8_t *where = (uint8_t *)last->iov_base + last->iov_len - 1;
 
@@ -110,7 +114,7 @@ static void start_request(struct blk *blk, struct virtq_chain *chain)
 	if (header.type == VIRTIO_BLK_T_GET_ID) {
 		answer(blk, chain->head, where, VIRTIO_BLK_S_OK,
 		       span_write(&chain->to_guest, blk->name, sizeof(blk->name)));
-		return;
+		return true;
 	}
 	uint8_t status = parse(blk, &header, chain, &io);
 	struct blk_request *request =
@@ -118,7 +122,7 @@ static void start_request(struct blk *blk, struct virtq_chain *chain)
 
 	if (!request) {
 		answer(blk, chain->head, where, status ? status : VIRTIO_BLK_S_IOERR, 0);
-		return;
+		return true;
 	}
 	*request = (struct blk_request){io, blk, chain->head, where,
 					io.kind == DISK_READ ? io.data.size_bytes : 0};
@@ -127,16 +131,28 @@ static void start_request(struct blk *blk, struct virtq_chain *chain)
 	request->io.data.parts = request->parts;
 	request->io.done = on_done;
 	disk_submit(&blk->disk, &request->io);
+	return true;
 }
 
 static void blk_notify(struct virtio *virtio, uint32_t queue_index)
 {
 	struct blk *blk = (struct blk *)virtio;
+	struct virtq *queue = &virtio->queues[queue_index];
 	struct virtq_chain *chain;
 
-	while ((chain = virtq_pop(&virtio->queues[queue_index])))
-		start_request(blk, chain);
+	while ((chain = virtq_pop(queue)) && start_request(blk, chain))
+		;
+	if (chain) {
+		virtq_unpop(queue, chain->head);
+		blk->held(virtio->device.host->context);
+	}
 	blk->disk.io->run(blk->disk.io, false);
+}
+
+void blk_hold_changes(struct virtio *virtio, blk_held_fn *held)
+{
+	((struct blk *)virtio)->held = held;
+	virtq_kick(&virtio->queues[0]);
 }
 
 struct disk *blk_disk(struct virtio *virtio)

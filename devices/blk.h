@@ -10,3 +10,11 @@
 struct virtio *blk_create(const struct device_host *host, const char *name,
 			  const struct disk_config *config, struct hostio *io, struct error *err);
 struct disk *blk_disk(struct virtio *virtio);
+
+typedef void blk_held_fn(void *context);
+
+/*
+ * Makes the first write or discard wait, with the requests behind it, and calls `held` whenever it
+ * finds one waiting. NULL lets them go on.
+ */
+void blk_hold_changes(struct virtio *virtio, blk_held_fn *held);

@@ -10,6 +10,7 @@
 
 #include "common/confine.h"
 #include "common/io.h"
+#include "devices/blk.h"
 #include "devices/serial.h"
 #include "vmm/arch.h"
 #include "vmm/assemble.h"
@@ -59,6 +60,16 @@ static void boot_marked(struct vm *vm)
 {
 	(void)vm;
 	tell_keeper((struct monitor_message){MONITOR_BOOT_MARKER, .value = now_ns()});
+}
+
+static void write_held(void *context)
+{
+	static bool told;
+
+	(void)context;
+	if (!told)
+		tell_keeper((struct monitor_message){.type = MONITOR_WRITE_HELD});
+	told = true;
 }
 
 static void check_guest(void *context)
@@ -151,6 +162,9 @@ static void obey(struct vm *vm, const struct monitor_message *message, int fds[M
 	case MONITOR_WAKE:
 		set_hold(vm, ASLEEP, false);
 		break;
+	case MONITOR_ALLOW_WRITES:
+		blk_hold_changes(vm->virtio[0], NULL);
+		break;
 	case MONITOR_SLEEP:
 		if (monitor.holds || monitor.sleep_fd < 0)
 			break;
@@ -237,6 +251,8 @@ static int start(struct vm *vm, struct error *err)
 	if (loop_watch(&vm->loop, MONITOR_SOCKET_FD, EPOLLIN, on_keeper, vm) < 0 ||
 	    loop_watch(&vm->loop, vm->ended_fd, EPOLLIN, on_ended, vm) < 0)
 		return error_sys(err, "cannot watch the keeper");
+	if (monitor.config.holds_writes)
+		blk_hold_changes(vm->virtio[0], write_held);
 	monitor.sleep_fd = monitor.config.sleep_fd < 0 ? -1 : fds[monitor.config.sleep_fd];
 	monitor.check = (struct loop_timer){.expired = check_guest, .context = vm};
 	vm->parking = vm->starts_parked = monitor.config.state_fd >= 0 || vm->end;

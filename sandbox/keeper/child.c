@@ -140,7 +140,7 @@ static void on_death(struct child *child, int wait_status)
 	else
 		error_set(&err, EIO, "%s ended with status %d", child->name,
 			  WEXITSTATUS(wait_status));
-	if (child == &keeper.monitor && keeper.restored && keeper.state == BOOTING &&
+	if (child == &keeper.monitor && keeper.cloned && keeper.state == BOOTING &&
 	    store_has(&keeper.origin, STORE_MANIFEST))
 		saved_blame(&keeper.origin, &err);
 	if (child == &keeper.monitor)

@@ -118,6 +118,9 @@ static bool serve_watch(struct client *client)
 
 static bool serve_stop(struct client *client)
 {
+	/* Only a guest that runs can make its disk clean. */
+	if (resume_is_under_way())
+		return false;
 	life_stop(client->argument);
 	return answer_state(client);
 }

@@ -335,6 +335,7 @@ static int open_link(void)
 		return -1;
 	int fd = open_pair(&link_state.fd);
 
+	resume_link_opened();
 	flush_link();
 	clock_change_fd = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (loop_watch(&keeper.loop, clock_change_fd, EPOLLIN, on_clock_change, NULL) == 0)

@@ -119,6 +119,17 @@ int restore_attach(struct launch *launch, struct error *err);
 /* The monitor has accepted it. */
 void restore_go_on(void);
 
+/* resume.c: keeps a hibernation until the guest that was restored from it is known to work. */
+
+/* True from the start of a hibernated sandbox until it is ready. */
+bool resume_is_under_way(void);
+/* Whether the hibernation is still there, to be resumed again if this attempt fails. */
+bool resume_can_be_retried(void);
+void resume_link_opened(void);
+void resume_write_held(void);
+/* Deletes the hibernation and lets the guest write. A failure ends the VM. */
+int resume_commit(void);
+
 /* idle.c: --idle-pause. */
 
 int idle_attach(struct launch *launch, struct error *err);

@@ -10,6 +10,9 @@
 #define MONITOR_PATIENCE_NS (30 * NS_PER_S)
 
 static struct loop_timer deadline;
+/* A stop that came during a resume, and waits for its end. */
+static bool stop_is_due;
+static uint64_t due_grace_ms;
 
 static void set_deadline(void (*expired)(void *context), uint64_t delay_ns)
 {
@@ -73,7 +76,7 @@ void life_ready(void)
 {
 	struct error err;
 
-	if (keeper.state != BOOTING)
+	if (keeper.state != BOOTING || resume_commit() < 0)
 		return;
 	loop_timer_stop(&keeper.loop, &deadline);
 	keeper.state = RUNNING;
@@ -88,6 +91,8 @@ void life_ready(void)
 	events_send(KEEPER_MILESTONE + TINYVM_READY, NULL);
 	if (keeper.persistent)
 		events_remark("the sandbox %s", keeper.restored ? "was restored" : "started");
+	if (stop_is_due)
+		life_stop(due_grace_ms);
 }
 
 void life_set_paused(bool paused)
@@ -100,6 +105,12 @@ void life_stop(uint64_t grace_ms)
 {
 	if (keeper.state >= STOPPING)
 		return;
+	/* Its memory has writes that are not on its disk, and no copy of it is left. */
+	if (resume_is_under_way() && !resume_can_be_retried()) {
+		stop_is_due = true;
+		due_grace_ms = grace_ms;
+		return;
+	}
 	if (keeper.bare || keeper.state == BOOTING || (!grace_ms && !keeper.needs_sync)) {
 		life_end("stopped", NULL);
 		return;
@@ -119,6 +130,9 @@ void life_end(const char *reason, const struct error *cause)
 	keeper.reason = reason;
 	if (cause)
 		keeper.cause = *cause;
+	/* Before it was launched, the code that refused the hibernation has said so. */
+	if (keeper.cause.code && keeper.started_ns && resume_can_be_retried())
+		saved_blame(&keeper.origin, &keeper.cause);
 	if (keeper.state == ENDED)
 		return;
 	keeper.state = STOPPING;

@@ -124,6 +124,8 @@ static void on_message(void *context, uint32_t events)
 		control_state_changed();
 	} else if (message->type == MONITOR_RESTORED) {
 		restore_go_on();
+	} else if (message->type == MONITOR_WRITE_HELD) {
+		resume_write_held();
 	} else if (message->type == MONITOR_SAVED) {
 		save_written((int)message->value);
 	} else if (message->type == MONITOR_IDLE) {

@@ -119,6 +119,7 @@ int restore_attach(struct launch *launch, struct error *err)
 		return 0;
 	if (check_disks(err) < 0)
 		return saved_blame(&keeper.origin, err);
+	config->holds_writes = !keeper.cloned;
 	if ((config->state_fd = add_file(launch, STORE_STATE, err)) < 0 ||
 	    (config->memory_fd = add_file(launch, STORE_MEMORY, err)) < 0)
 		return -1;
@@ -133,9 +134,8 @@ void restore_go_on(void)
 	if (done || !keeper.restored || keeper.state != BOOTING)
 		return;
 	done = true;
-	/* Every helper has to be up before the hibernation is given up for it. */
-	if (!keeper.cloned &&
-	    (egress_await_start(&err) < 0 || saved_discard(keeper.claim.dir_fd, &err) < 0)) {
+	/* Every helper has to be up before the hibernation can be given up for it. */
+	if (!keeper.cloned && egress_await_start(&err) < 0) {
 		life_end("failed", &err);
 		return;
 	}
