@@ -60,6 +60,7 @@ struct confine_support confine_probe(void)
 		.seccomp = syscall(SYS_seccomp, SECCOMP_GET_ACTION_AVAIL, 0, &action) == 0,
 		.landlock_abi = abi,
 		.landlock_files = abi > 0,
+		.landlock_moves = abi >= ABI_REFER,
 		.landlock_tcp = abi >= ABI_TCP,
 		.landlock_scopes = abi >= ABI_SCOPES,
 	};

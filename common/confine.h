@@ -62,6 +62,7 @@ struct confine_support {
 	bool seccomp;	  /* without it, confine() fails */
 	int landlock_abi; /* 0 if there is none */
 	bool landlock_files;
+	bool landlock_moves; /* without it, Landlock refuses all that cross directories */
 	bool landlock_tcp;
 	bool landlock_scopes; /* signals and abstract Unix sockets */
 };

@@ -81,7 +81,7 @@ int image_work_begin(const struct store *store, struct image_work *work, struct 
 			     : 0;
 
 	flock(work->images_fd, LOCK_UN);
-	return result;
+	return result < 0 ? -1 : store_check_holes(store, work->dir_fd, err);
 }
 
 void image_work_end(struct image_work *work)

@@ -93,12 +93,16 @@ static int publish(const struct store *passing, const char *name, struct error *
 
 	if (fd < 0)
 		return -1;
-	if ((renameat(fd, passing->name, fd, name) < 0 &&
-	     ((errno != ENOTEMPTY && errno != EEXIST) ||
-	      renameat2(fd, passing->name, fd, name, RENAME_EXCHANGE) < 0)) ||
-	    fsync(fd) < 0)
-		return error_sys(err, "cannot store snapshot '%s'", name);
-	return 0;
+	int result = renameat(fd, passing->name, fd, name);
+
+	if (result < 0 && (errno == ENOTEMPTY || errno == EEXIST))
+		result = renameat2(fd, passing->name, fd, name, RENAME_EXCHANGE);
+	if (result < 0 && errno == EINVAL)
+		return error_set(
+			err, ENOTSUP,
+			"the file system of %s cannot replace snapshot '%s' in one step; choose another name, `tinyvm snapshot rm` it first, or set TINYVM_HOME to a local directory",
+			passing->home, name);
+	return result < 0 || fsync(fd) < 0 ? error_sys(err, "cannot store snapshot '%s'", name) : 0;
 }
 
 int tinyvm_snapshot(tinyvm *vm, const char *name, struct error *err)

@@ -79,7 +79,7 @@ int store_open_area(const struct store *store, const char *area, struct error *e
 static int try_claim(int area_fd, const char *name, bool create, struct claim *claim)
 {
 	struct flock whole = {.l_type = F_WRLCK};
-	struct stat info;
+	struct stat info, named;
 
 	bool made = create && mkdirat(area_fd, name, 0700) == 0;
 
@@ -99,7 +99,8 @@ static int try_claim(int area_fd, const char *name, bool create, struct claim *c
 	}
 	if (fcntl(claim->lock_fd, F_OFD_SETLK, &whole) < 0 || fstat(claim->lock_fd, &info) < 0)
 		return -1;
-	return info.st_nlink > 0;
+	/* By its name, because on NFS a file that is deleted while open keeps a link. */
+	return fstatat(claim->dir_fd, LOCK_FILE, &named, 0) == 0 && named.st_ino == info.st_ino;
 }
 
 int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err)
@@ -151,8 +152,10 @@ int store_empty(const struct claim *claim, struct error *err)
 	while (dir && (entry = readdir(dir))) {
 		const char *name = entry->d_name;
 
+		/* What NFS has renamed to .nfs* goes by itself, when its last user closes it. */
 		if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
-		    strcmp(name, LOCK_FILE) != 0 && unlinkat(claim->dir_fd, name, 0) < 0)
+		    strncmp(name, ".nfs", strlen(".nfs")) != 0 && strcmp(name, LOCK_FILE) != 0 &&
+		    unlinkat(claim->dir_fd, name, 0) < 0)
 			result = error_sys(err, "cannot delete the sandbox's %s", name);
 	}
 	if (dir)
@@ -166,9 +169,9 @@ int store_delete(const struct store *store, struct claim *claim, struct error *e
 	int result = store_empty(claim, err);
 
 	unlinkat(claim->dir_fd, LOCK_FILE, 0);
+	store_release(claim);
 	/* It fails if someone has already claimed the name again. */
 	rmdir(store_path(store, "", path));
-	store_release(claim);
 	return result;
 }
 

@@ -70,6 +70,13 @@ int store_read_record(const struct store *store, const char *file, tinyvm_record
 /* Connects a new socket to the directory's socket of that name, or binds it. Sets errno. */
 int store_socket(int dir_fd, const char *file, bool listening, int type_flags);
 
+/* store_fs.c: what the home's file system must be able to do. */
+
+/* Fails, naming TINYVM_HOME, if a sparse file in this directory would take up its whole size. */
+int store_check_holes(const struct store *store, int dir_fd, struct error *err);
+/* A file with no name, on the file system of the sandbox whose directory this is. */
+int store_open_scratch(const struct store *store, int dir_fd, struct error *err);
+
 /* base.c: the copies of images that named sandboxes share, counted by their hard links. */
 
 int base_link(const struct store *store, int image_fd, int dir_fd, struct error *err);

@@ -192,8 +192,16 @@ tinyvm_record *tinyvm_list(tinyvm_error *err);
 /* Deletes what crashes have left behind, and unused copies of images. Lists them under "removed".
  */
 tinyvm_record *tinyvm_prune(tinyvm_error *err);
-/* For each check of this host, "NAME.level" (ok, warning or error) and "NAME.detail". */
+/*
+ * For each check of this host, "NAME.level" (ok, warning or error) and "NAME.detail". The last
+ * checks boot a small guest, and save and restore it.
+ */
 tinyvm_record *tinyvm_doctor(tinyvm_error *err);
+/*
+ * The same, with a description of the host, and with trials of parallel vCPUs, clocks, the network,
+ * a port, a share and an allow-list. It takes some seconds, and sends nothing beyond the host.
+ */
+tinyvm_record *tinyvm_doctor_full(tinyvm_error *err);
 
 /* ---- Snapshots ---- */
 

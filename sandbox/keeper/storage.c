@@ -99,13 +99,7 @@ static int open_image(const char *image, uint64_t *size_bytes, struct error *err
 
 int storage_open_scratch(struct error *err)
 {
-	int dir_fd = keeper.claim.dir_fd,
-	    fd = openat(dir_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-
-	if (fd < 0 &&
-	    (fd = openat(dir_fd, "scratch", O_CREAT | O_TRUNC | O_RDWR | O_CLOEXEC, 0600)) >= 0)
-		unlinkat(dir_fd, "scratch", 0);
-	return fd < 0 ? error_sys(err, "cannot create a file in %s", keeper.store.home) : fd;
+	return store_open_scratch(&keeper.store, keeper.claim.dir_fd, err);
 }
 
 static int open_frozen(const struct store *holder, struct error *err)
@@ -200,6 +194,9 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 	struct monitor_disk *disk = &launch->config.disks[launch->config.disk_count++];
 	char path[PATH_MAX];
 
+	/* One that exists already has paid for its layer. */
+	if (!keeper.restarted && store_check_holes(&keeper.store, keeper.claim.dir_fd, err) < 0)
+		return -1;
 	if (keeper.cloned)
 		image = store_path(&keeper.origin, STORE_BASE, path);
 	if (keeper.persistent && !keeper.restarted && create_stored_disk(image, err) < 0)

@@ -11,6 +11,11 @@ static const struct own_option logs_options[] = {
 	{0, "net", NULL, "Show the allow-list's decisions instead"},
 	{0, "raw", NULL, "Print only the output, byte for byte, on stdout and stderr"},
 	{0}};
+static const struct own_option doctor_options[] = {
+	{0, "full", NULL,
+	 "Also try parallel vCPUs, clocks, a port and a share, and describe the host for a bug report"},
+	{0, "json", NULL, "Print JSON"},
+	{0}};
 static const struct own_option quiet[] = {{'q', "quiet", NULL, "Show no progress"}, {0}};
 
 /* clang-format off */
@@ -91,8 +96,8 @@ static const struct subcommand subcommands[] = {
 	 .run = run_boot, 0, 1, TINYVM_FOR_BOOT},
 	{"bench", "[OPTIONS] ...", "Time repeated boots, with statistics",
 	 .run = NULL},
-	{"doctor", "[OPTIONS]", "Say what this host can do, and how to mend what it cannot",
-	 .run = run_doctor, .own_options = json},
+	{"doctor", "[OPTIONS]", "Boot, save and restore a guest, and say how to mend what this host cannot do",
+	 .run = run_doctor, .own_options = doctor_options},
 };
 /* clang-format on */
 

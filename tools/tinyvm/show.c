@@ -127,7 +127,8 @@ int run_inspect(struct invocation *call, struct error *err)
 
 int run_doctor(struct invocation *call, struct error *err)
 {
-	AUTO_ANSWER tinyvm_record *checks = tinyvm_doctor(err);
+	AUTO_ANSWER tinyvm_record *checks =
+		args_has(call, "full") ? tinyvm_doctor_full(err) : tinyvm_doctor(err);
 	const char *key, *level, *detail;
 	int status = 0;
 
