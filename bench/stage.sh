@@ -52,14 +52,15 @@ add_base() {
 	done
 }
 
-# From PATH, or else the lab's own, which is Debian's too.
+# From PATH, or else the lab's own, which is the distribution's too.
 add_qemu() (
 	local from labs=("${XDG_CACHE_HOME:-$HOME/.cache}"/tinyvm/lab/tools-*/root) file
 	if from=$(type -P qemu-system-x86_64); then
 		from=${from%/bin/*}
-	elif ((${#labs[@]})); then
+	# One that came with a C library of its own cannot run beside the machine's programs.
+	elif ((${#labs[@]})) && [ ! -e "${labs[-1]}/../lib/libc.so.6" ]; then
 		from=${labs[-1]}/usr
-		export LD_LIBRARY_PATH=$from/lib/x86_64-linux-gnu:$from/../lib/x86_64-linux-gnu
+		export LD_LIBRARY_PATH=${labs[-1]}/../lib
 	else
 		return 0
 	fi

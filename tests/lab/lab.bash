@@ -9,7 +9,7 @@ LIMIT_S=600
 # Only the fetched tools come from the user's cache, so the kept disk there is left alone.
 make_work() {
 	local cache=${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/lab
-	compgen -G "$cache/tools-*/base.cpio" >/dev/null ||
+	compgen -G "$cache/tools-*/loader" >/dev/null ||
 		"$BUILD/bin/tinyvm-lab" --fresh --no-net -- true </dev/null
 	WORK=$(realpath "$(mktemp -d)")
 	export WORK XDG_CACHE_HOME="$WORK/a cache, of sorts" LAB=$WORK/link

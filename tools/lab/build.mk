@@ -19,7 +19,7 @@ $(LIBEXEC)/lab-vmrun.so: tools/lab/vmrun.c
 	@mkdir -p $(@D)
 	$(call say,CC)$(BUILD_CC) $(LANGUAGE) $(WARNINGS) -O2 -fPIC -shared -o $@ $<
 
-LAB_SCRIPTS := $(LIBEXEC)/lab-apt $(LIBEXEC)/lab-fetch $(LIBEXEC)/lab-init
+LAB_SCRIPTS := $(addprefix $(LIBEXEC)/lab-,apt distribution dnf download fetch host_kernel init pacman)
 PRODUCTS += $(BIN)/tinyvm-lab $(LAB_SCRIPTS)
 
 $(LAB_SCRIPTS): $(LIBEXEC)/lab-%: tools/lab/%.sh

@@ -1,10 +1,11 @@
 #!/bin/sh
 # The emulated host's /init: it loads KVM, mounts the real machine's files as the root, and hands
-# over to the agent. It runs under BusyBox, whose shell finds applets while /proc is mounted.
+# over to the agent. It runs under BusyBox.
 set -eu
 
 ROOT=/machine
 LAB=/run/lab
+PATH=/bin
 # tinyvm's own guests have 10.0.2.0/24. lab.sh gives QEMU the same network.
 NET=10.213.0
 
@@ -13,7 +14,7 @@ trap 'echo "lab-init: cannot $step"; sleep 1' EXIT
 
 load_modules() {
 	for module in "/$1"/*; do
-		insmod "$module"
+		[ ! -e "$module" ] || insmod "$module"
 	done
 }
 
@@ -21,7 +22,7 @@ load_modules() {
 mount_root() {
 	mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,noatime machine $ROOT
 	mkdir /modules
-	mount --bind "$ROOT$tools/modules" /modules
+	mount --bind "$ROOT$kernel/modules" /modules
 	# The machine's own programs cannot run on another architecture.
 	[ ! -d "$ROOT$tools/user" ] || mount --bind "$ROOT$tools/user/usr" $ROOT/usr
 	mount -t tmpfs -o mode=755 run $ROOT/run
@@ -89,8 +90,10 @@ step='read its settings'
 	read -r network
 	read -r resolv_conf
 	IFS= read -r tools
+	IFS= read -r kernel
 } </settings
-/bin/busybox mount -t proc proc /proc
+/bin/busybox --install -s /bin
+mount -t proc proc /proc
 mount -t devtmpfs dev /dev
 mount -t sysfs sys /sys
 

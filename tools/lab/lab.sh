@@ -6,7 +6,7 @@
 set -Eeuo pipefail
 
 # Raise it when lab-fetch's result changes.
-TOOLS_VERSION=1
+TOOLS_VERSION=2
 # The architecture of the agent in this build. make fills it in.
 BUILT_FOR=@ARCH@
 DISK_SIZE=128G
@@ -25,6 +25,7 @@ directory, files, user and environment. The first run fetches QEMU and a kernel.
   --no-net       give the host no network card
   --fresh        start with an empty \$TINYVM_HOME, and throw it away afterwards
   --arch ARCH    the host's architecture: x86_64 or arm64 (default: that of this build)
+  --kernel FROM  take the host's kernel from a release, such as sid, or from a directory
   -h, --help     show this text
 
 The exit status is the command's, or 125 if the lab itself fails.
@@ -62,15 +63,23 @@ parse_arch() {
 	esac
 }
 
+# A word is a release, and anything else a directory.
+parse_kernel() {
+	kernel_from=$1
+	[[ $1 =~ ^[a-z]+(-[a-z]+)?$ ]] && return
+	[ -d "$1" ] || die "--kernel $1 is neither a release, such as sid, nor a directory"
+	kernel_from=$(readlink -f "$1")
+}
+
 parse_options() {
-	mode=wall network=yes fresh=no mem_mib=4096 arch=$BUILT_FOR
+	mode=wall network=yes fresh=no mem_mib=4096 arch=$BUILT_FOR kernel_from=''
 	while (($#)); do
 		case $1 in
 		--clock) mode=clock ;;
 		--no-net) network=no ;;
 		--fresh) fresh=yes ;;
-		--mem=* | --arch=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
-		--mem | --arch)
+		--mem=* | --arch=* | --kernel=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+		--mem | --arch | --kernel)
 			(($# > 1)) || die "$1 needs a value; see tinyvm-lab --help"
 			"parse_${1#--}" "$2"
 			shift
@@ -86,26 +95,39 @@ parse_options() {
 }
 
 find_tools() {
-	local self release prefix=''
+	local self prefix=''
 	self=$(readlink -f "${BASH_SOURCE[0]}")
 	libexec=${self%/*/*}/libexec/tinyvm
 	[ -x "$libexec/lab-relay" ] || die "$libexec/lab-relay is missing; build or install tinyvm again"
 	agent=$libexec/lab-agent
 	[ $arch = $BUILT_FOR ] || agent=${self%/*/*}/$arch/libexec/tinyvm/lab-agent
 	[ -x "$agent" ] || die "--arch $arch needs a build for $arch; in tinyvm's source, run: make ARCH=$arch"
-	mke2fs=$(PATH=$PATH:/usr/sbin:/sbin type -P mke2fs) || die "mke2fs is missing; install e2fsprogs"
+	mke2fs=$(PATH=$PATH:/usr/sbin:/sbin:$libexec type -P mke2fs) || die "mke2fs is missing; install e2fsprogs"
 	[ -n "${XDG_CACHE_HOME:-}${HOME:-}" ] || die "HOME is not set; set it or XDG_CACHE_HOME"
 	cache=${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/lab
 	mkdir -p "$cache" 2>/dev/null || true
 	[[ -d $cache && -w $cache ]] || die "cannot write to $cache; set XDG_CACHE_HOME to a place you own"
 	cache=$(readlink -f "$cache")
 	# The fetched QEMU leans on the machine's libraries, so each release has its own.
-	release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null) || true
+	# shellcheck source=tools/lab/distribution.sh
+	. "$libexec/lab-distribution"
+	read_distribution
 	[ $arch = x86_64 ] || prefix=$arch-
-	tools=$cache/${prefix}tools-$TOOLS_VERSION-$release
+	tools=$cache/${prefix}tools-$TOOLS_VERSION-$release_name
 	home=$cache/${prefix}home
 	[ -d "$tools" ] || "$libexec/lab-fetch" "$tools" $arch || exit
 	tools=$(readlink -f "$tools")
+}
+
+# A directory is known by its path and the times of its files, so that a new build is noticed.
+find_kernel() {
+	local name=$kernel_from
+	kernel=$tools
+	[ -n "$kernel_from" ] || return 0
+	[[ $name != /* ]] || name=$({ echo "$name" && find "$name"/{boot,{,usr/}lib/modules} -printf '%T@' 2>&1 || true; } |
+		sha256sum | cut -c1-16)
+	kernel=$cache/kernel-$TOOLS_VERSION-$arch-$name
+	[ -d "$kernel" ] || "$libexec/lab-fetch" "$kernel" $arch "$tools" "$kernel_from" || exit
 }
 
 make_disk() {
@@ -143,8 +165,8 @@ pack_initramfs() (
 		cp "$libexec/lab-init" init &&
 		cp "$agent" . &&
 		printf '%s\n' "$EUID:$(id -g)" "$HOSTNAME" "$network" \
-			"$(readlink -m /etc/resolv.conf)" "$tools" >settings &&
-		cp "$tools/base.cpio" initramfs &&
+			"$(readlink -m /etc/resolv.conf)" "$tools" "$kernel" >settings &&
+		cp "$kernel/base.cpio" initramfs &&
 		printf '%s\n' init lab-agent settings |
 		"$tools/root/bin/busybox" cpio -o -H newc -R 0:0 >>initramfs
 )
@@ -158,13 +180,16 @@ write_environment() {
 # Each sets the board, the CPU and the kernel's arguments. Most of those only skip work that is slow
 # to emulate at boot.
 describe_x86_64() {
-	emulator=qemu-system-x86_64 board=q35,sata=off,smbus=off,i8042=off,vmport=off cpu=max
+	emulator=qemu-system-x86_64 board=q35,sata=off,smbus=off,i8042=off,vmport=off
+	# QEMU does fast string instructions a byte at a time, and the lab clock charges each.
+	cpu=max,-erms,-fsrm
 	cmdline='console=ttyS0 no_timer_check noreplace-smp'
-	# By descriptor, since LD_PRELOAD cannot name a path with a space.
+	# By descriptor, since a list of libraries to preload cannot name a path with a space.
 	exec 4<"$libexec/lab-vmrun.so"
-	preload=/proc/self/fd/4
-	# With fast string instructions, a copy would be charged by the byte.
-	[ $mode = wall ] || cpu=max,-erms,-fsrm
+	preload=(--preload /proc/self/fd/4)
+	# A fifth level of page tables and clearing every allocation only slow the emulator down. The lab
+	# clock keeps both, as a real host has them.
+	[ $mode = clock ] || cpu+=,-la57 cmdline+=' init_on_alloc=0'
 }
 
 describe_arm64() {
@@ -175,18 +200,17 @@ describe_arm64() {
 # Descriptor 3 is the link, which the relay provides, and 7 is the initramfs.
 choose_qemu_arguments() {
 	local root=$tools/root disk=if=none,format=raw,discard=unmap,file.locking=off
-	local libraries=$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu
-	local emulator board cpu cmdline preload=''
+	local emulator board cpu cmdline preload=()
 	"describe_$arch"
 	cmdline+=' quiet panic=-1 mitigations=off nokaslr cryptomgr.notests rodata=off'
 	# One CPU: with more, QEMU loses or stalls nested guests.
-	qemu=(env "LD_LIBRARY_PATH=$libraries" "LD_PRELOAD=$preload"
-		"QEMU_MODULE_DIR=$root/usr/lib/x86_64-linux-gnu/qemu"
+	qemu=(env -u LD_PRELOAD "QEMU_MODULE_DIR=$tools/lib/qemu"
+		"$tools/loader/$emulator" --library-path "$tools/lib" "${preload[@]}"
 		"$root/usr/bin/$emulator" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
 		-nodefaults -no-user-config -display none -no-reboot -accel tcg -smp 1
 		-M "$board,memory-backend=ram" -cpu "$cpu"
 		-object "memory-backend-ram,id=ram,size=${mem_mib}M,reserve=off" -m "${mem_mib}M"
-		-kernel "$tools/vmlinux" -initrd /proc/self/fd/7 -append "$cmdline"
+		-kernel "$kernel/vmlinux" -initrd /proc/self/fd/7 -append "$cmdline"
 		-chardev 'file,id=console,path=/proc/self/fd/1,append=on' -serial chardev:console
 		-chardev 'socket,id=link,fd=3' -device 'virtio-serial-pci,max_ports=2'
 		-device 'virtserialport,chardev=link'
@@ -205,6 +229,7 @@ choose_qemu_arguments() {
 trap 'die "cannot prepare the lab: $BASH_COMMAND failed"' ERR
 parse_options "$@"
 find_tools
+find_kernel
 if ((${#command[@]} == 0)); then
 	command=("${SHELL:-/bin/sh}")
 	[ ! -t 0 ] || echo "$NOTICE" >&2
