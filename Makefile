@@ -19,18 +19,31 @@ ifdef CROSS
 include tools/build/cross.mk
 endif
 
+# $(call if_accepted,FLAGS) is the flags, unless the compiler or its C library objects to them.
+if_accepted = $(shell $(CC) -O2 -Werror $(1) -include features.h -fsyntax-only -x c /dev/null \
+	2>/dev/null && echo $(1))
+
 CFLAGS ?= -O2 -g
+# KVM's lists end in an array without a size, and we put room for it behind them.
+CLANG_WARNINGS := $(if $(call if_accepted,-Wgnu),-Wno-gnu-variable-sized-type-not-at-end)
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
 	-Wmissing-prototypes $(if $(WERROR),-Werror)
 LANGUAGE := -std=gnu17 -D_GNU_SOURCE -DTINYVM_VERSION='"$(VERSION)"' -I. -I$(OBJ)
-HARDENING := -fstack-protector-strong -fstack-clash-protection -ftrivial-auto-var-init=zero \
-	-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
-COMPILE = $(LANGUAGE) $(WARNINGS) $(HARDENING) -fPIC -fvisibility=hidden -ffunction-sections \
+# gcc has the last two from version 12.
+HARDENING := -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE \
+	$(or $(call if_accepted,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3),-D_FORTIFY_SOURCE=2) \
+	$(call if_accepted,-ftrivial-auto-var-init=zero)
+COMPILE = $(LANGUAGE) $(WARNINGS) $(CLANG_WARNINGS) $(HARDENING) -fPIC -fvisibility=hidden -ffunction-sections \
 	-fdata-sections -MMD -MP $(CPPFLAGS) $(CFLAGS)
 LINK = -Wl,--gc-sections,-z,relro,-z,now $(LDFLAGS)
 
 # $(call objects,SOURCES) names their objects.
 objects = $(patsubst %.c,$(OBJ)/%.o,$(1))
+
+# $(call static_if_possible,LIBRARIES) links them and the C library statically, which saves a program
+# the time to load them. Fedora and Arch ship some of them only as shared libraries.
+archives = $(shell for name in $(1); do $(CC) $(LDFLAGS) -print-file-name=lib$$name.a; done)
+static_if_possible = $(if $(filter lib%,$(call archives,c $(1))),-pie,-static-pie) $(1:%=-l%)
 
 # $(eval $(call program,OUTPUT,SOURCES,LINK FLAGS)) links a program against common/.
 define program
@@ -47,9 +60,16 @@ say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@; )
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all programs run test soak lint clean
+.PHONY: all programs runnable run test soak lint clean
 
-$(OBJ)/%.o: %.c
+# Nothing is compiled before the machine is known to have all that the build will need.
+NEEDED := musl-gcc cpio mke2fs ini.h liburing.h seccomp.h xxhash.h slirp/libslirp.h openssl/ssl.h \
+	http_parser.h archive.h ext2fs/ext2fs.h jansson.h zlib.h
+HOST_CHECKED := $(OBJ)/host-checked
+$(HOST_CHECKED):
+	@tools/build/check-host.sh '$(CC) $(CPPFLAGS) $(CFLAGS)' $(NEEDED) && mkdir -p $(@D) && touch $@
+
+$(OBJ)/%.o: %.c | $(HOST_CHECKED)
 	@mkdir -p $(@D)
 	$(call say,CC)$(CC) $(COMPILE) -c -o $@ $<
 
@@ -64,6 +84,10 @@ include tests/build.mk $(wildcard tests/*/build.mk)
 all: $(PRODUCTS)
 # Everything that is compiled from this tree, without the kernels.
 programs: $(filter $(BIN)/% $(LIB)/% $(LIBEXEC)/% %.cpio,$(PRODUCTS))
+# What `make run` needs. The kernel comes first, since it takes longest.
+runnable: $(SHARE)/kernels/default/vmlinux $(SHARE)/images/busybox.img $(SHARE)/initramfs.cpio \
+	$(BIN)/tinyvm $(BIN)/tinyvm-lab $(addprefix $(LIBEXEC)/tinyvm-,keeper monitor net)
+$(PRODUCTS): | $(HOST_CHECKED)
 
 # These three install what is missing first, and so build in a make of their own.
 SUBMAKE = $(MAKE) --no-print-directory $(if $(V),,-s) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -73,7 +97,7 @@ run: export CMD ?= uname -a
 run: export IMAGE ?= busybox
 run:
 	@tools/build/packages.sh $(PACKAGE_GROUPS)
-	@+$(SUBMAKE) all
+	@+$(SUBMAKE) runnable
 	@tools/build/try.sh $(BUILD)
 
 # `soak` runs the same tests at their full counts and sizes.

@@ -6,7 +6,7 @@ GUEST_CC ?= musl-gcc
 GUEST_HEADERS ?= -idirafter /usr/include/$(TRIPLE) -idirafter /usr/include
 GUEST_COMMON := buf error frame io loop term_modes tree_receive tree_send
 
-$(GUEST_OBJ)/%.o: %.c
+$(GUEST_OBJ)/%.o: %.c | $(HOST_CHECKED)
 	@mkdir -p $(@D)
 	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) $(GUEST_HEADERS) -Os -fno-builtin-memcpy -fstack-protector-strong \
 		-fno-pie -ffunction-sections -fno-asynchronous-unwind-tables -MMD -MP -c -o $@ $<

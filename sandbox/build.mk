@@ -25,5 +25,5 @@ $(BUILD)/include/tinyvm.h: sandbox/tinyvm.h
 
 PRODUCTS += $(LIB)/libtinyvm.so $(LIB)/libtinyvm.a $(BUILD)/include/tinyvm.h
 
-$(eval $(call program,$(LIBEXEC)/tinyvm-keeper,$(wildcard sandbox/keeper/*.c),-static-pie -linih))
+$(eval $(call program,$(LIBEXEC)/tinyvm-keeper,$(wildcard sandbox/keeper/*.c),$$(call static_if_possible,inih)))
 $(LIBEXEC)/tinyvm-keeper: $(OBJ)/sandbox.a

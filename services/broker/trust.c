@@ -43,7 +43,9 @@ int trust_read_host(struct buf *pem, struct error *err)
 {
 	const char *chosen = getenv("SSL_CERT_FILE");
 	const char *usual[] = {X509_get_default_cert_file(), "/etc/ssl/certs/ca-certificates.crt",
-			       "/etc/pki/tls/certs/ca-bundle.crt"};
+			       "/etc/pki/tls/certs/ca-bundle.crt",
+			       "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+			       "/etc/ssl/ca-bundle.pem"};
 
 	if (chosen && *chosen) {
 		if (io_read_file(AT_FDCWD, chosen, MAX_FILE_BYTES, pem) < 0)

@@ -84,9 +84,9 @@ overlay=${2:-}
 [ ! -e "$output" ] || [ -f "$output" ] || die "$output is not a regular file; name the image to make"
 [ -z "$overlay" ] || [ -d "$overlay" ] || die "the overlay $overlay is not a directory"
 busybox=$(command -v "${BUSYBOX:-busybox}") ||
-	die "${BUSYBOX:-busybox} is missing; install busybox-static, or set BUSYBOX to a static one"
+	die "${BUSYBOX:-busybox} is missing; install a static BusyBox (busybox-static on Debian), or set BUSYBOX to a static one"
 ! ldd "$busybox" 2>/dev/null | grep -q '\.so' ||
-	die "$busybox needs shared libraries; install busybox-static, or set BUSYBOX to a static one"
+	die "$busybox needs shared libraries; install a static BusyBox (busybox-static on Debian), or set BUSYBOX to a static one"
 hash mke2fs debugfs 2>/dev/null || die "mke2fs or debugfs is missing; install e2fsprogs"
 
 partial=$output.partial.$$
