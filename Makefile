@@ -101,8 +101,11 @@ run:
 	@tools/build/try.sh $(BUILD)
 
 # `soak` runs the same tests at their full counts and sizes.
+# With RESUME=1 it goes on from the end-to-end modules that the last one finished.
 soak: export TINYVM_SOAK := 1
+soak: export RECORD := $(BUILD)/soak.record
 test soak:
+	@$(if $(RECORD),$(if $(RESUME),,rm -f $(RECORD)))
 	@tools/build/packages.sh $(PACKAGE_GROUPS) test
 	@+$(SUBMAKE) $(E2E_NEEDS) $(UNIT_TESTS)
 	@tests/run.sh $(BUILD) $(UNIT_TESTS)

@@ -2,14 +2,15 @@
 
 SONAME := libtinyvm.so.0
 LIBRARY_OBJECTS := $(call objects,$(wildcard sandbox/*.c))
+LINK_LIBRARY = $(CC) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script,sandbox/tinyvm.map,-z,defs \
+	-o $@ $(filter %.o %.a,$^) -linih
 
 $(OBJ)/sandbox.a: $(LIBRARY_OBJECTS)
 	$(call say,AR)rm -f $@ && $(AR) rcs $@ $^
 
 $(LIB)/$(SONAME): $(LIBRARY_OBJECTS) $(OBJ)/common.a sandbox/tinyvm.map
 	@mkdir -p $(@D)
-	$(call say,LD)$(CC) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script,sandbox/tinyvm.map,-z,defs \
-		-o $@ $(filter %.o %.a,$^) -linih
+	$(call say,LD)$(LINK_LIBRARY)
 
 $(LIB)/libtinyvm.so: $(LIB)/$(SONAME)
 	$(call say,LN)ln -sf $(SONAME) $@

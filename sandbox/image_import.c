@@ -22,7 +22,7 @@ struct import {
 	void *context;
 };
 
-static int write_request(const struct import *import, struct error *err)
+static int write_request(const struct import *import, const char *prefix, struct error *err)
 {
 	uint64_t disk_bytes = tinyvm_config_number(import->config, "disk-size");
 	const char *tag = config_text(import->config, "tag");
@@ -30,6 +30,7 @@ static int write_request(const struct import *import, struct error *err)
 	AUTO_RECORD tinyvm_record request = {0};
 
 	record_add(&request, RECORD_TEXT, import->kind, import->source);
+	record_add(&request, RECORD_TEXT, "prefix", prefix);
 	record_add_number(&request, "disk-size", disk_bytes ? disk_bytes : DEFAULT_DISK_BYTES);
 	if (tag)
 		record_add(&request, RECORD_TEXT, "tag", tag);
@@ -70,11 +71,12 @@ static int follow(const struct import *import, int report_fd, struct error *err)
 
 static int make_image(const struct import *import, int work_fd, struct error *err)
 {
-	AUTO_CLOSE int request_fd = write_request(import, err);
 	char prefix[PATH_MAX];
+	AUTO_CLOSE int request_fd =
+		install_prefix(prefix, err) < 0 ? -1 : write_request(import, prefix, err);
 	int ends[2];
 
-	if (request_fd < 0 || install_prefix(prefix, err) < 0)
+	if (request_fd < 0)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_sys(err, "cannot start tinyvm-import");

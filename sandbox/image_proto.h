@@ -4,8 +4,8 @@
 #include "common/error.h"
 
 /*
- * Besides stdin. The request is a record: "source" or "reference", "disk-size" in bytes, and
- * perhaps "tag", "insecure" and a list "environment".
+ * Besides stdin. The request is a record: "source" or "reference", "disk-size" in bytes, tinyvm's
+ * "prefix", and perhaps "tag", "insecure" and a list "environment".
  */
 enum {
 	IMPORT_REPORT_FD = 3, /* SOCK_SEQPACKET; once it is closed, the importer gives up */

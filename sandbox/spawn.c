@@ -23,17 +23,24 @@ static bool has_keeper(const char *prefix)
 	return access(path, X_OK) == 0;
 }
 
-/* From PREFIX/bin/tinyvm or PREFIX/lib/libtinyvm.so. */
-static bool is_two_below_prefix(char *path)
+static bool cut_last_part(char *path)
 {
-	for (int level = 0; level < 2; level++) {
-		char *slash = strrchr(path, '/');
+	char *slash = strrchr(path, '/');
 
-		if (!slash)
-			return false;
+	if (slash)
 		*slash = '\0';
-	}
-	return has_keeper(path);
+	return slash;
+}
+
+/* From a file in PREFIX/bin or PREFIX/lib, or in PREFIX/libexec/tinyvm or PREFIX/lib/tinyvm. */
+static bool cut_to_prefix(char *path)
+{
+	if (!cut_last_part(path))
+		return false;
+	bool may_be_deeper = !strcmp(basename(path), "tinyvm");
+
+	return cut_last_part(path) &&
+	       (has_keeper(path) || (may_be_deeper && cut_last_part(path) && has_keeper(path)));
 }
 
 int install_prefix(char prefix[PATH_MAX], struct error *err)
@@ -50,12 +57,12 @@ int install_prefix(char prefix[PATH_MAX], struct error *err)
 	}
 	if (dladdr(&anchor, &library) && library.dli_fname &&
 	    strstr(library.dli_fname, "libtinyvm.so") && realpath(library.dli_fname, prefix) &&
-	    is_two_below_prefix(prefix))
+	    cut_to_prefix(prefix))
 		return 0;
 	ssize_t length = readlink("/proc/self/exe", prefix, PATH_MAX - 1);
 
 	prefix[MAX(length, 0)] = '\0';
-	if (is_two_below_prefix(prefix))
+	if (cut_to_prefix(prefix))
 		return 0;
 	snprintf(prefix, PATH_MAX, "%s", TINYVM_PREFIX);
 	if (has_keeper(prefix))

@@ -3,8 +3,9 @@
 #
 #   run.sh BUILD UNIT_TEST_OR_FUZZER...
 #
-# SUITES chooses among unit, image, lab, package and e2e. A suite that fails without naming a test, or that
-# runs none, counts as one failure.
+# SUITES chooses among unit, image, build, lab, package and e2e. A suite that fails without naming a
+# test, or that runs none, counts as one failure. RECORD names a file that lists the end-to-end modules that have
+# passed: this run adds to it, and counts those that are there already without running them again.
 set -uo pipefail
 
 build=$1
@@ -45,18 +46,36 @@ suite_unit() {
 
 run_bats() {
 	local log=$work/$1.log
-	bats --tap "tests/$1" </dev/null | tee "$log"
+	tests/bats.sh --tap "tests/$1" </dev/null | tee "$log"
 	tally "tests/$1" $? "$(grep '^ok ' "$log" | grep -vc '# skip')" "$(grep -cE '^not ok |# skip' "$log")"
 }
 
 suite_lab() { run_bats lab; }
+suite_build() { run_bats build; }
 suite_package() { run_bats package; }
+
+record_modules() {
+	local line
+	while IFS= read -r line; do
+		printf '%s\n' "$line"
+		[[ $1 != e2e || $line != 'done '*', 0 failed' ]] || echo "${line#done }" >>"${RECORD:-/dev/null}"
+	done
+}
+
+take_recorded_modules() {
+	local module passed
+	while IFS=': ' read -r module passed _; do
+		mkdir "$work/claims/$module"
+		echo "ok   $module ($passed), in an earlier part of this run"
+		tally "$module" 0 "$passed" 0
+	done <"$RECORD"
+}
 
 # run_python NAME COMMAND...
 run_python() {
 	local log
 	log=$(mktemp -p "$work")
-	"${@:2}" | tee "$log" | grep --line-buffered -v "^$1: "
+	"${@:2}" | tee "$log" | record_modules "$1" | grep --line-buffered -vE "^($1: |done )"
 	tally "tests/$1" "${PIPESTATUS[0]}" "$(grep -c '^ok ' "$log")" "$(grep -c '^FAIL ' "$log")"
 }
 
@@ -67,7 +86,13 @@ suite_image() {
 		run_python image python3 -B tests/e2e/main.py tests/image
 }
 
-suites=${SUITES:-unit image lab package e2e}
+suites=${SUITES:-unit image build lab package e2e}
+if ! unshare --map-root-user --mount true 2>/dev/null; then
+	echo "run.sh: the tests need user namespaces; on Ubuntu, allow them with:" \
+		"sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0" >&2
+	exit 1
+fi
+[[ $suites != *e2e* || ! -s ${RECORD:-} ]] || take_recorded_modules
 # The second lane only runs guests, and the first joins it when its own work is done.
 [[ $suites != *e2e* ]] || suite_e2e &
 for suite in $suites; do

@@ -144,6 +144,22 @@ static void threads_can_start_afterwards(void **state)
 	assert_int_equal(run_confined(run_thread), 0);
 }
 
+/* As malloc does by itself on arm64, from glibc 2.43. The host may have none to give. */
+static bool ask_for_huge_pages(void)
+{
+	void *heap =
+		mmap(NULL, 4 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return heap != MAP_FAILED &&
+	       (madvise(heap, 4 * MIB, MADV_HUGEPAGE) == 0 || errno == EINVAL);
+}
+
+static void the_heap_may_ask_for_huge_pages(void **state)
+{
+	(void)state;
+	assert_int_equal(run_confined(ask_for_huge_pages), 0);
+}
+
 static bool has_limits_and_no_capabilities(void)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -228,6 +244,7 @@ int main(void)
 		cmocka_unit_test(a_forbidden_call_ends_the_process_and_is_named),
 		cmocka_unit_test(listed_calls_work_or_fail_as_listed),
 		cmocka_unit_test(threads_can_start_afterwards),
+		cmocka_unit_test(the_heap_may_ask_for_huge_pages),
 		cmocka_unit_test(capabilities_go_and_limits_hold),
 		cmocka_unit_test(only_listed_files_open),
 		cmocka_unit_test(tcp_and_signals_do_not_get_out),

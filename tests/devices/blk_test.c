@@ -273,6 +273,40 @@ TEST(offering_one_request_over_and_over_starts_it_once)
 	assert_int_equal(fake_io.pending_count, 1);
 }
 
+static unsigned held_count;
+
+static void count_held(void *context)
+{
+	(void)context;
+	held_count++;
+}
+
+TEST(while_changes_are_held_reads_go_on_and_a_write_or_a_discard_waits)
+{
+	static const uint32_t changes[] = {VIRTIO_BLK_T_OUT, VIRTIO_BLK_T_DISCARD};
+	struct virtio_blk_discard_write_zeroes range = {FIRST, 8, 0};
+	struct virtio *virtio = CONTAINER_OF(driver.device, struct virtio, device);
+	struct vring_used_elem used;
+
+	for (size_t i = 0; i < ARRAY_SIZE(changes); i++) {
+		held_count = 0;
+		blk_hold_changes(virtio, count_held);
+		assert_int_equal(ask(VIRTIO_BLK_T_IN, FIRST, SECTOR), VIRTIO_BLK_S_OK);
+		assert_int_equal(held_count, 0);
+		memcpy(data, &range, sizeof(range));
+		const uint8_t *status = offer(changes[i], FIRST, data, i ? sizeof(range) : SECTOR);
+
+		driver_run();
+		fake_io.io.run(&fake_io.io, true);
+		assert_true(held_count > 0 && *status == UNANSWERED);
+		blk_hold_changes(virtio, NULL);
+		driver_run();
+		fake_io.io.run(&fake_io.io, true);
+		assert_true(driver_take(0, &used));
+		assert_int_equal(*status, VIRTIO_BLK_S_OK);
+	}
+}
+
 int main(void)
 {
 	return check_run(setup, teardown);

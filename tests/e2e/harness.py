@@ -182,6 +182,10 @@ class Case(unittest.TestCase):
             file.truncate(size)
         return file.name
 
+    def closed_at_end(self, thing):
+        self.addCleanup(thing.close)
+        return thing
+
     def spawn(self, *args, launcher=(), **options):
         """Starts the command on pipes. It is killed, if need be, when the test ends."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

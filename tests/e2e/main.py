@@ -85,6 +85,7 @@ def main():
         except Exception:
             report.failed += 1
             print(f"FAIL {path.stem}\n{traceback.format_exc()}", flush=True)
+        print(f"done {path.stem}: {report.passed} passed, {report.failed} failed", flush=True)
         passed += report.passed
         failed += report.failed
     print(f"{args.folder.name}: {passed} passed, {failed} failed", flush=True)

@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import struct
+import shutil
 import subprocess
 import tarfile
 from pathlib import Path
@@ -99,6 +100,10 @@ class Layout:
         return self.tag(self.image(layers, **settings), tag)
 
 
+# Only Debian and Ubuntu give the program the longer name.
+REGISTRY = "docker-registry" if shutil.which("docker-registry") else "registry"
+
+
 class Registry:
     """It lasts as long as the class of tests. `settings` are more lines of its configuration."""
 
@@ -110,7 +115,7 @@ class Registry:
         config.write_text(f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {self.folder}}}}}\n"
                           f"http: {{addr: '127.0.0.1:0'}}\n{settings}")
         with log.open("wb") as output:
-            process = subprocess.Popen(["docker-registry", "serve", config], stdout=output, stderr=output,
+            process = subprocess.Popen([REGISTRY, "serve", config], stdout=output, stderr=output,
                                        env=case.env)
         case.addClassCleanup(process.wait)
         case.addClassCleanup(process.kill)

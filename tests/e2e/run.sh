@@ -4,6 +4,7 @@
 #   run.sh BUILD FOLDER [--claims DIR] [PATTERN...]
 #
 # They run as an ordinary user, on a copy of the build, which also shows that the tree can be moved.
+# LAB=1 takes the lab on any host, and LAB_OPTIONS are more options for it.
 set -euo pipefail
 
 TEST_UID=1234
@@ -26,11 +27,16 @@ else
 	cp -a "$source"/{tests,docs,README.md} "$work"
 fi
 
+# A guest that fails to boot on a real KVM is for the tests to report, and no reason to leave it.
+has_kvm() { grep -q '^ok  *kvm' <<<"$("$build/bin/tinyvm" doctor 2>/dev/null)"; }
+
 # The lab is slow to compile Python and to open files, and sees no holes in them.
-if [ -z "${TINYVM_LAB:-}" ] && ! "$build/bin/tinyvm" doctor &>/dev/null; then
+if [ -z "${TINYVM_LAB:-}" ] && { [ -n "${LAB:-}${LAB_OPTIONS:-}" ] || ! has_kvm; }; then
+	read -ra lab_options <<<"${LAB_OPTIONS:-}"
 	PATH=$system_path python3 -m compileall -q "$work/tests/e2e" "$work/$2"
 	tar -cSf "$work/all.tar" -C "$work" build tmp tests docs README.md
-	TINYVM_TEST_ARCHIVE=$work/all.tar "$build/bin/tinyvm-lab" --fresh --no-net --mem 8G -- "$0" "$@" </dev/null &
+	TINYVM_TEST_ARCHIVE=$work/all.tar "$build/bin/tinyvm-lab" --fresh --no-net --mem 8G "${lab_options[@]}" \
+		-- "$0" "$@" </dev/null &
 	trap 'kill $! 2>/dev/null || true; rm -rf "$work"' EXIT
 	wait $!
 	exit

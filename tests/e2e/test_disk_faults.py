@@ -80,7 +80,7 @@ class Intercepted(QuickCase):
             else:
                 self.calls.answer(call, os.pwrite(disk.fileno(), data[at:at + 512], call.offset))
 
-        disk = self.enterContext(open(self.disk, "r+b"))
+        disk = self.closed_at_end(open(self.disk, "r+b"))
         copy = "echo $(dd if=/dev/vdc of=/dev/vdb bs=64k seek=16384 oflag=direct status=none 2>&1; echo $?)"
         self.start_shell("--disk", f"{source}:ro")
         self.calls.handler = write_a_little

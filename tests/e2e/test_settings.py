@@ -1,10 +1,9 @@
-"""Settings from --config and the command line, and what --help and doctor tell the user."""
+"""Settings from --config and the command line, and what --help tells the user."""
 
-import json
 import os
 import re
 
-from harness import IMAGE, PATIENCE, Case, with_mounts
+from harness import IMAGE, PATIENCE, Case
 from tiny_kernels import IDLE, kernel, say
 
 LONG = "x" * 5000
@@ -91,17 +90,3 @@ class Help(Case):
 
     def test_version_is_one_line(self):
         self.assertRegex(self.tinyvm("--version").stdout, rb"\Atinyvm \d+\.\d+\.\d+\n\Z")
-
-
-class Doctor(Case):
-    def test_a_good_host_passes_in_text_and_in_json(self):
-        checks = json.loads(self.tinyvm("doctor", "--json").stdout)
-        self.assertEqual({checks[name]["level"] for name in ("install", "kvm", "state", "seccomp")}, {"ok"})
-        rows = [line.split(None, 2) for line in self.tinyvm("doctor").stdout.decode().splitlines()]
-        self.assertEqual(rows, [[check["level"], name, check["detail"]] for name, check in checks.items()])
-
-    def test_a_state_folder_that_cannot_be_written_is_named(self):
-        options = {"launcher": with_mounts("mount -t tmpfs -o ro none user"),
-                   "env": {**self.env, "TINYVM_HOME": f"{self.scratch}/user/state"}}
-        self.assertRegex(self.tinyvm("doctor", status=125, **options).stdout, rb"error +state .*TINYVM_HOME")
-        self.assert_refused(["run", IMAGE], "user/state", "TINYVM_HOME", **options)

@@ -90,6 +90,41 @@ class Hibernation(Case):
         self.tinyvm("start", name)
         self.assertEqual(self.sh(name, "cat /note; ls /dev/shm").stdout, b"unsynced\n")
 
+    def test_a_resume_that_the_guest_never_answers_keeps_the_hibernation(self):
+        name = self.start("comatose")
+        self.sh(name, "echo memory >/dev/shm/note; echo unsynced >/note")
+        self.tinyvm("hibernate", name)
+        # A restore does not read the memory through, so it is the guest that finds it empty.
+        memory = f"{self.home}/sandboxes/{name}/memory"
+        os.rename(memory, kept := f"{self.scratch}/memory")
+        os.rename(self.make_file("zeros", size=os.path.getsize(kept)), memory)
+        self.assert_refused(["start", "--boot-timeout", "5s", name], "stays hibernated", "guest")
+        self.assertEqual(self.inspect(name)["state"], "hibernated")
+        os.rename(kept, memory)
+        self.tinyvm("resume", name)
+        self.assertEqual(self.sh(name, "cat /dev/shm/note /note").stdout, b"memory\nunsynced\n")
+
+    def test_a_guest_that_is_writing_resumes_and_its_disk_is_whole(self):
+        name = self.start("scribe", "sh", "-c", "until [ -e /dev/shm/end ]; do echo $((i += 1)) >>/lines; sync; done")
+        for _ in range(3):
+            self.tinyvm("hibernate", name)
+            self.tinyvm("resume", name)
+        self.sh(name, "touch /dev/shm/end")
+        self.tinyvm("wait", name)
+        self.sh(name, "echo 3 >/proc/sys/vm/drop_caches; seq $(wc -l </lines) | cmp - /lines")
+
+    def test_a_stop_during_a_resume_waits_for_it_and_keeps_what_was_unsynced(self):
+        name = self.start("hasty")
+        self.sh(name, "echo unsynced >/note")
+        self.tinyvm("hibernate", name)
+        resume = self.spawn("resume", name)
+        while not os.path.exists(f"{self.home}/sandboxes/{name}/control.sock"):
+            self.assertIn(resume.poll(), (None, 0))
+        self.tinyvm("stop", name)
+        self.assertEqual((resume.wait(), self.inspect(name)["state"]), (0, "stopped"))
+        self.tinyvm("start", name)
+        self.assertEqual(self.sh(name, "cat /note").stdout, b"unsynced\n")
+
     def test_one_that_keeps_no_disk_cannot(self):
         name = self.tinyvm("run", "-d", "--from", "booted").stdout.decode().strip()
         self.assert_refused(["hibernate", name], "keeps no disk", "--name")

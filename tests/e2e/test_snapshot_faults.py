@@ -107,6 +107,21 @@ class Damage(Case):
         result = self.tinyvm("run", "--from", "bad", "--", "echo", "scaled", status=None)
         self.assertRegex(result.stdout + result.stderr, rb"^scaled\n|cannot scale|counter")
 
+    if not IS_ARM64:
+        def test_a_tsc_of_under_a_second_comes_back_as_it_was(self):
+            """Linux before 6.7 would rather keep its own count, from the machine's creation."""
+            at = section_at(self.state, CPUS)
+            khz, _, clock_ns = struct.unpack_from("<IQQ", self.state, at)
+            self.copy()
+            replace_state(self.bad, patched(self.state, at + 4, struct.pack("<Q", khz * 990)))
+            name = self.tinyvm("run", "-d", "--from", "bad").stdout.decode().strip()
+            self.tinyvm("snapshot", "create", name, "later")
+            self.tinyvm("kill", name)
+            later = read(f"{self.home}/snapshots/later/state")
+            self.tinyvm("snapshot", "rm", "later")
+            _, tsc, later_ns = struct.unpack_from("<IQQ", later, section_at(later, CPUS))
+            self.assertAlmostEqual(tsc / khz - 990, (later_ns - clock_ns) / 1e6, delta=490)
+
 
 class Interrupted(Case):
     def test_a_full_disk_spares_the_sandbox_and_the_earlier_snapshot(self):

@@ -64,7 +64,7 @@ class Streams:
         cls.socket_path = f"/proc/self/fd/{folder_fd}/{name}"
 
     def new_socket(self):
-        stream = self.enterContext(socket.socket(socket.AF_UNIX))
+        stream = self.closed_at_end(socket.socket(socket.AF_UNIX))
         stream.settimeout(PATIENCE)
         return stream
 
@@ -145,7 +145,7 @@ class FromTheGuest(Streams, Case):
         listener.bind(f"{self.socket_path}_{(port := next(PORTS))}")
         listener.listen()
         peer = self.start_peer("connect", port, role)
-        stream = self.enterContext(listener.accept()[0])
+        stream = self.closed_at_end(listener.accept()[0])
         stream.settimeout(PATIENCE)
         return stream, peer
 

@@ -2,4 +2,4 @@
 
 .PHONY: test-package
 test-package: all
-	@bats tests/package
+	@tests/bats.sh tests/package

@@ -1,57 +1,14 @@
 #!/usr/bin/env bats
-# Installs tinyvm from a fresh clone, with make install and as a .deb, deletes the clone, and tries both.
+# Installs tinyvm from a fresh clone, with make install and as a tarball, deletes the clone, and tries both.
 
-bats_require_minimum_version 1.5.0
-
-# The working tree as it is, so that changes which are not yet committed are tested too.
-publish() {
-	export GIT_CONFIG_GLOBAL=/dev/null
-	git init -q --bare "$1"
-	git -C "$SOURCE" --git-dir "$1" --work-tree . add -A
-	git -C "$SOURCE" --git-dir "$1" --work-tree . -c user.name=test -c user.email=test@localhost commit -qm test
-}
-
-build() {
-	env -u MAKEFLAGS -u MAKELEVEL make -s -C "$WORK/clone" -j"$(nproc)" CFLAGS=-O1 "$@"
-}
-
-setup_file() {
-	export WORK=$BATS_FILE_TMPDIR SOURCE=$BATS_TEST_DIRNAME/../..
-	export INSTALLED=$WORK/installed UNPACKED=$WORK/unpacked/usr STAGED="$WORK/staged here"
-	publish "$WORK/origin.git"
-	git clone -q "file://$WORK/origin.git" "$WORK/clone"
-	(umask 077 && build install PREFIX="$INSTALLED")
-	build deb
-	mv "$WORK"/clone/tinyvm_*.deb "$WORK/tinyvm.deb"
-	dpkg-deb -x "$WORK/tinyvm.deb" "$WORK/unpacked"
-
-	mkdir -p "$STAGED/opt/bin"
-	touch "$STAGED/opt/bin/neighbour"
-	build install DESTDIR="$STAGED" PREFIX=/opt
-	find "$STAGED" ! -type d >"$WORK/staged.list"
-	mv "$WORK/clone/build" "$WORK/moved"
-	build uninstall DESTDIR="$STAGED" PREFIX=/opt
-	rm -rf "$WORK/clone" "$WORK/origin.git"
-}
-
-# compile PREFIX OUTPUT [--static]
-compile() {
-	local flags
-	read -ra flags < <(PKG_CONFIG_PATH=$1/lib/pkgconfig pkg-config "${@:3}" --cflags --libs tinyvm)
-	cc -std=c99 -Wall -Wextra -Wpedantic -Werror -o "$2" "$SOURCE/examples/smallest.c" "${flags[@]}" "${@:3}"
-}
-
-# in_lab PREFIX SCRIPT runs it in that installation's own lab.
-in_lab() {
-	PATH=$1/bin:$PATH timeout 1800 "$1/bin/tinyvm-lab" --fresh --no-net -- sh -ec "$2" </dev/null
-}
+load package
 
 declared() {
 	cc -E -P "$INSTALLED/include/tinyvm.h" | grep -v typedef | grep -oP '\btinyvm_\w+(?=\()' | sort
 }
 
 manual() {
-	zcat -f "$1" | groff -man -ww -Tascii -rLL=300n -P-cbou 2>"$BATS_TEST_TMPDIR/warnings"
+	groff -man -ww -Tascii -rLL=300n -P-cbou "$1" 2>"$BATS_TEST_TMPDIR/warnings"
 	diff /dev/null "$BATS_TEST_TMPDIR/warnings"
 }
 
@@ -68,23 +25,6 @@ offers() (
 	compile "$WORK/moved" "$BATS_TEST_TMPDIR/shared"
 	compile "$WORK/moved" "$BATS_TEST_TMPDIR/static" --static
 	[ "tinyvm $(pkg-config --modversion "$WORK/moved/lib/pkgconfig/tinyvm.pc")" = "$("$WORK/moved/bin/tinyvm" --version)" ]
-}
-
-@test "the .deb depends on the package of every library that it loads" {
-	local depends library package
-	depends=" $(dpkg-deb -f "$WORK/tinyvm.deb" Depends | tr , ' ') "
-	run -0 sh -c "readelf -d '$UNPACKED'/bin/* '$UNPACKED'/lib/*.so '$UNPACKED'/libexec/tinyvm/* 2>/dev/null |
-		grep -oP 'NEEDED.*\[\K[^]]+' | sort -u"
-	for library in "${lines[@]}"; do
-		package=$(dpkg -S "*-linux-gnu/$library" | sed 's/:.*//;q')
-		[[ $depends == *" $package "* ]]
-	done
-}
-
-@test "the .deb holds only root's files under /usr, with right checksums" {
-	run -1 grep -vE '^.{5}-..-. root/root .* \./(usr/.*)?$|^l' < <(dpkg-deb -c "$WORK/tinyvm.deb")
-	cd "$WORK/unpacked"
-	dpkg-deb -I "$WORK/tinyvm.deb" md5sums | md5sum -c --quiet
 }
 
 @test "everyone can read an installation, whatever the umask, and its image stays sparse" {
@@ -115,13 +55,13 @@ offers() (
 @test "the manuals have every command, option and call, and format without a warning" {
 	local program page word
 	for program in tinyvm tinyvm-lab; do
-		page=$(manual "$UNPACKED/share/man/man1/$program.1.gz")
+		page=$(manual "$INSTALLED/share/man/man1/$program.1")
 		run -0 "$SOURCE/tools/package/help.sh" "$INSTALLED/bin/$program"
 		while read -r word; do
 			[[ $page == *"$word"* ]]
 		done < <(grep -oP '^Usage: \K.*|--[a-z-]+' <<<"$output")
 	done
-	page=$(manual "$UNPACKED/share/man/man3/libtinyvm.3.gz")
+	page=$(manual "$INSTALLED/share/man/man3/libtinyvm.3")
 	for word in $(declared); do
 		[[ $page == *"$word("* ]]
 	done
@@ -145,22 +85,13 @@ offers() (
 
 @test "the kernels and BusyBox ship with their licence, source and configuration" {
 	local prefix
-	for prefix in "$INSTALLED" "$UNPACKED"; do
+	for prefix in "$INSTALLED" "$DIST"; do
 		cd "$prefix/share"
 		grep -A4 '^Linux 6\.' doc/tinyvm/NOTICES | grep Source:
 		grep -A4 '^BusyBox' doc/tinyvm/NOTICES | grep Source:
 		grep -q 'GNU GENERAL PUBLIC LICENSE' doc/tinyvm/licenses/GPL-2
 		ls tinyvm/kernels/{default,min}/{vmlinux,config}
 	done
-}
-
-@test "the .deb's static library looks for its programs in /usr" {
-	cd "$BATS_TEST_TMPDIR"
-	compile "$UNPACKED" static --static
-	mkdir -p libexec/tinyvm
-	printf '#!/bin/sh\n: >"%s/started"\n' "$PWD" | install /dev/stdin libexec/tinyvm/tinyvm-keeper
-	run ! unshare --map-root-user --mount sh -c 'mount --bind libexec /usr/libexec && ./static true'
-	[ -e started ]
 }
 
 @test "make install gives a command, a lab and libraries that work with the checkout gone" {
@@ -171,16 +102,4 @@ offers() (
 		LD_LIBRARY_PATH='$INSTALLED/lib' ./shared echo shared
 		./static echo static"
 	[ "$output" = $'command\nshared\nstatic' ]
-}
-
-@test "the .deb gives a command, a lab and libraries that work with the checkout gone" {
-	cd "$BATS_TEST_TMPDIR"
-	compile "$UNPACKED" shared
-	compile "$UNPACKED" static --static
-	# The static library looks in /usr, where this test installs nothing.
-	run -0 in_lab "$UNPACKED" "tinyvm run --boot-timeout 10m busybox -- echo command
-		tinyvm run --boot-timeout 10m --kernel min busybox -- echo min
-		LD_LIBRARY_PATH='$UNPACKED/lib' ./shared echo shared
-		TINYVM_PREFIX='$UNPACKED' ./static echo static"
-	[ "$output" = $'command\nmin\nshared\nstatic' ]
 }

@@ -69,6 +69,14 @@ TEST(dtc_reads_the_largest_and_the_smallest_machine_without_a_warning)
 	}
 }
 
+TEST(a_machine_has_40_address_bits_unless_the_host_has_fewer)
+{
+	assert_int_equal(arm64_address_bits(48), 40);
+	assert_int_equal(arm64_address_bits(36), 36);
+	assert_int_equal(arm64_address_bits(0), 0);
+	assert_int_equal(arm64_address_bits(-1), 0);
+}
+
 TEST(memory_is_one_range_even_beyond_4_gib)
 {
 	assert_string_equal(text("/memory@80000000", "device_type"), "memory");

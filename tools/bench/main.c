@@ -9,19 +9,6 @@
 
 static report_fn *const reports[FORMAT_COUNT] = {report_table, report_json, report_csv, report_svg};
 
-/* We are PREFIX/libexec/tinyvm/tinyvm-bench, one level deeper than the library expects. */
-static int find_prefix(char prefix[PATH_MAX], struct error *err)
-{
-	char *below = !getenv("TINYVM_PREFIX") && realpath("/proc/self/exe", prefix)
-			      ? strstr(prefix, "/libexec/tinyvm/tinyvm-bench")
-			      : NULL;
-
-	if (!below)
-		return install_prefix(prefix, err);
-	*below = '\0';
-	return 0;
-}
-
 /* So that a bad path stops a long benchmark before it starts. No file changes yet. */
 static int check_outputs(const struct request *request, struct error *err)
 {
@@ -66,7 +53,7 @@ static int run(struct bench *bench, char **argv, struct error *err)
 		request_print_help();
 	if (result)
 		return MIN(result, 0);
-	if (find_prefix(bench->prefix, err) < 0 || plan_make(bench, err) < 0 ||
+	if (install_prefix(bench->prefix, err) < 0 || plan_make(bench, err) < 0 ||
 	    check_outputs(&bench->request, err) < 0 || host_hash_kernels(bench, err) < 0)
 		return -1;
 	host_describe(&bench->host);

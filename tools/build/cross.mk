@@ -3,7 +3,7 @@
 ifneq ($(ARCH),arm64)
 $(error ARCH=$(ARCH) cannot be built on this machine; leave ARCH out, or on x86-64 use ARCH=arm64)
 endif
-ifneq ($(filter install deb lint bench test-unit rootfs.img,$(MAKECMDGOALS)),)
+ifneq ($(filter install deb dist test-hosts lint bench test-unit rootfs.img,$(MAKECMDGOALS)),)
 $(error a cross build only makes and runs the programs; leave ARCH out, or use an arm64 machine)
 endif
 

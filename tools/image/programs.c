@@ -23,8 +23,11 @@
 
 static _Noreturn void become(const char *const *argv, int stdout_fd, int stderr_fd, pid_t parent)
 {
-	static const char *const places[] = {"/usr/sbin", "/sbin"};
-	char path[64];
+	/* The last is where the tarball has its own, for a machine that has none. */
+	const char *const places[][2] = {{"", "/usr/sbin"},
+					 {"", "/sbin"},
+					 {record_text(&job.request, "prefix"), "/libexec/tinyvm"}};
+	char path[PATH_MAX + 64];
 
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
 	    dup2(stdout_fd, STDOUT_FILENO) < 0 || dup2(stderr_fd, STDERR_FILENO) < 0 ||
@@ -32,7 +35,7 @@ static _Noreturn void become(const char *const *argv, int stdout_fd, int stderr_
 		_exit(EXIT_FAILURE);
 	execvp(argv[0], (char *const *)argv);
 	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-		snprintf(path, sizeof(path), "%s/%s", places[i], argv[0]);
+		snprintf(path, sizeof(path), "%s%s/%s", places[i][0], places[i][1], argv[0]);
 		execv(path, (char *const *)argv);
 	}
 	_exit(STATUS_MISSING);

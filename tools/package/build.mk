@@ -1,4 +1,4 @@
-# What an installation has besides the programs, and the targets install, uninstall and deb.
+# What an installation has besides the programs, and the targets install, uninstall, deb and dist.
 
 PREFIX ?= /usr/local
 MAN := $(BUILD)/share/man
@@ -33,13 +33,13 @@ $(COMPLETION): tools/package/help_to_completion.awk $(OBJ)/tinyvm.help tools/pac
 $(LIB)/pkgconfig/tinyvm.pc: tools/package/tinyvm.pc.in Makefile
 	$(call say,GEN)mkdir -p $(@D) && sed s/@VERSION@/$(VERSION)/ $< >$@
 
-$(NOTICES): tools/package/notices.sh $(SHARE)/kernels/default/vmlinux $(SHARE)/images/busybox.img
+$(NOTICES): tools/package/notices.sh tools/package/origin.sh $(SHARE)/kernels/default/vmlinux $(SHARE)/images/busybox.img
 	$(call say,GEN)$< $(SHARE)/kernels/default/config $(@D)
 
 $(PAGES): $(BUILD)/share/doc/tinyvm/%: docs/%
 	$(call say,CP)install -D -m 644 $< $@
 
-.PHONY: install uninstall deb
+.PHONY: install uninstall deb dist
 install uninstall: export PREFIX := $(PREFIX)
 install uninstall: export DESTDIR := $(DESTDIR)
 # A program that is linked statically cannot tell where the library came from, so the installed
@@ -55,6 +55,22 @@ uninstall:
 
 deb: all
 	@tools/package/deb.sh $(BUILD) $(VERSION)
+
+DIST := $(BUILD)/tinyvm-$(VERSION)-$(ARCH).tar.xz
+DIST_PARTS := $(OBJ)/dist/launcher $(OBJ)/dist/libtinyvm.so
+
+$(OBJ)/dist/launcher: tools/package/launcher.c
+	@mkdir -p $(@D)
+	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -o $@ $<
+
+$(OBJ)/dist/libtinyvm.so: $(LIBRARY_OBJECTS) $(OBJ)/common.a sandbox/tinyvm.map
+	@mkdir -p $(@D)
+	$(call say,LD)$(LINK_LIBRARY) -Wl,-rpath,'$$ORIGIN/tinyvm'
+
+dist:
+	@tools/build/packages.sh $(PACKAGE_GROUPS) dist
+	@+$(SUBMAKE) all $(DIST_PARTS)
+	@tools/package/dist.sh $(BUILD) $(DIST_PARTS) $(DIST)
 
 # `make reference` brings docs/command.md up to date with the option table. A test checks that it is.
 .PHONY: reference

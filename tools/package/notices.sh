@@ -9,32 +9,36 @@ set -euo pipefail
 config=$1
 output=$2
 
+# shellcheck source=tools/package/origin.sh
+. "${BASH_SOURCE[0]%/*}/origin.sh"
+
+# keep_text NAME FILE... copies the first that this distribution has.
 keep_text() {
-	[ ! -f "$1" ] || install -D -m 644 "$1" "$output/licenses/$2"
+	local file
+	for file in "${@:2}"; do
+		[ ! -f "$file" ] || { install -D -m 644 "$file" "$output/licenses/$1" && return; }
+	done
 }
 
-# notice NAME LICENCE PLACE UPSTREAM DEBIAN_PACKAGE; without a package, it did not come from one.
+# notice NAME LICENCE PLACE UPSTREAM FILE [SOURCE]: FILE is one that the build took from that work,
+# and SOURCE says where the source is if that is in no package.
 notice() {
-	local source=''
-	# shellcheck disable=SC2016 # dpkg expands these
-	[ -z "$5" ] || source=$(dpkg-query -W -f '${source:Package}=${source:Version}\n' "$5" 2>/dev/null | sed 1q) || true
-	printf '\n%s\n  Licence: %s\n  In: %s\n  Upstream: %s\n' "$1" "$2" "$3" "$4"
-	if [[ $source == ?*=?* ]]; then
-		echo "  Source: apt-get source $source"
-		keep_text "/usr/share/doc/$5/copyright" "${source%=*}.copyright"
-	else
-		echo "  Source: not a Debian package; ask whoever built this"
+	local package source=${6:-not from a package; ask whoever built this}
+	if package=$(package_of "$5"); then
+		source=$(source_of "$package")
+		keep_licence "$package" "$output/licenses"
 	fi
+	printf '\n%s\n  Licence: %s\n  In: %s\n  Upstream: %s\n  Source: %s\n' "$1" "$2" "$3" "$4" "$source"
 }
 
 linux=$(sed -n 's/^# Linux\/[^ ]* \([^ ]*\) Kernel Configuration/\1/p' "$config")
-linux_package=linux-source-6.12 busybox_package=busybox-static
-[ -z "${KERNEL_SOURCE:-}" ] || linux_package=''
-[ -z "${BUSYBOX:-}" ] || busybox_package=''
+linux_source=$("${BASH_SOURCE[0]%/*}/../build/kernel-source.sh")
+upstream=''
+[ -n "${KERNEL_SOURCE:-}" ] || upstream="upstream's ${linux_source##*/}"
 
 mkdir -p "$output"
-keep_text /usr/share/common-licenses/GPL-2 GPL-2
-keep_text /usr/share/common-licenses/LGPL-2.1 LGPL-2.1
+keep_text GPL-2 /usr/share/common-licenses/GPL-2 /usr/share/licenses/{spdx/GPL-2.0-only.txt,gcc/COPYING,busybox/LICENSE}
+keep_text LGPL-2.1 /usr/share/common-licenses/LGPL-2.1 /usr/share/licenses/{spdx/LGPL-2.1-or-later.txt,glibc/COPYING.LIB}
 {
 	cat <<-END
 		This build of tinyvm contains the following work of others, to which tinyvm adds no patch.
@@ -43,16 +47,18 @@ keep_text /usr/share/common-licenses/LGPL-2.1 LGPL-2.1
 		source too, and tinyvm's, whose tools/build has the scripts that build and link it.
 	END
 	notice "Linux $linux" GPL-2.0-only 'share/tinyvm/kernels, each with its config' \
-		https://www.kernel.org "$linux_package"
-	notice BusyBox GPL-2.0-only share/tinyvm/images/busybox.img https://busybox.net "$busybox_package"
+		https://www.kernel.org "$linux_source" "$upstream"
+	notice BusyBox GPL-2.0-only share/tinyvm/images/busybox.img https://busybox.net \
+		"$(PATH=$PATH:/usr/sbin command -v "${BUSYBOX:-busybox}")"
 	notice 'The GNU C Library' LGPL-2.1-or-later 'the static programs of bin and libexec, and BusyBox' \
-		https://www.gnu.org/software/libc/ libc6-dev
-	notice musl MIT share/tinyvm/initramfs.cpio https://musl.libc.org musl-dev
-	notice liburing MIT libexec/tinyvm/tinyvm-monitor https://github.com/axboe/liburing liburing-dev
+		https://www.gnu.org/software/libc/ /usr/include/stdio.h
+	notice musl MIT share/tinyvm/initramfs.cpio https://musl.libc.org "$(command -v musl-gcc)"
+	notice liburing MIT libexec/tinyvm/tinyvm-monitor https://github.com/axboe/liburing \
+		/usr/include/liburing.h
 	! grep -qx CONFIG_ARM64=y "$config" || notice libfdt BSD-2-Clause libexec/tinyvm/tinyvm-monitor \
-		https://github.com/dgibson/dtc libfdt-dev
+		https://github.com/dgibson/dtc /usr/include/libfdt.h
 	notice xxHash BSD-2-Clause 'bin/tinyvm, lib and libexec/tinyvm/tinyvm-keeper' \
-		https://github.com/Cyan4973/xxHash libxxhash-dev
+		https://github.com/Cyan4973/xxHash /usr/include/xxhash.h
 	notice inih BSD-3-Clause 'bin/tinyvm and libexec/tinyvm/tinyvm-keeper' \
-		https://github.com/benhoyt/inih libinih-dev
+		https://github.com/benhoyt/inih /usr/include/ini.h
 } >"$output/NOTICES"
