@@ -8,10 +8,11 @@
 #   lib          a link to those libraries
 #   loader/      links to the ld.so that goes with them, each named as the program that it runs
 #   user/        for arm64, the programs that stand in for the machine's /usr
-#   vmlinux      the kernel
+#   vmlinuz      the kernel, as it was packaged
+#   vmlinux      the same, as QEMU starts it soonest
 #   modules/     a root for BusyBox's modprobe
 #   base.cpio    the part of the initramfs that never changes
-# With TOOLS, an earlier result, it makes only the last three, for KERNEL: a release or a directory.
+# With TOOLS, an earlier result, it makes only the last four, for KERNEL: a release or a directory.
 set -Eeuo pipefail
 
 # shellcheck source=tools/lab/distribution.sh

@@ -89,7 +89,8 @@ prepare_host_kernel() {
 	version=${modules##*/}
 	tree=modules/lib/modules/$version
 	image=$(first_of "$1/boot/vmlinuz-$version" "$modules/vmlinuz")
-	if [ "$arch" = x86_64 ]; then extract_vmlinux "$image"; else cp "$image" vmlinux; fi
+	cp "$image" vmlinuz
+	if [ "$arch" = x86_64 ]; then extract_vmlinux vmlinuz; else ln -s vmlinuz vmlinux; fi
 	mkdir -p modules/{bin,proc}
 	cp "$2" modules/bin/
 	copy_modules "$modules"
