@@ -2,6 +2,7 @@
 #include "devices/hostio.h"
 
 #include <liburing.h>
+#include <linux/falloc.h>
 #include <sys/syscall.h>
 
 struct uring_io {

@@ -24,7 +24,7 @@ static int connect_from(uint32_t own_port, uint32_t port)
 	struct timeval patience = {.tv_sec = 3600};
 	AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-	setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT_OLD, &patience, sizeof(patience));
+	setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &patience, sizeof(patience));
 	if (bind(fd, (struct sockaddr *)&own, sizeof(own)) < 0 ||
 	    connect(fd, (struct sockaddr *)&host, sizeof(host)) < 0)
 		return -1;

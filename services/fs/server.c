@@ -11,6 +11,10 @@
 #define FIRST_SHARE_ID (FUSE_ROOT_ID + 1)
 /* Linux 5.4, the first with virtio-fs. No structure used here has changed size since. */
 #define OLDEST_MINOR_VERSION 31
+/* Not that of the headers, so that the guest gets the same server wherever this was built. */
+#define NEWEST_MINOR_VERSION 37
+/* The part of the request that every version has. */
+#define INIT_IN_BYTES (offsetof(struct fuse_init_in, flags) + sizeof(uint32_t))
 
 struct fs_server *fs_server_new(struct error *err)
 {
@@ -109,7 +113,7 @@ static int op_init(struct fs_request *request)
 	const struct fuse_init_in *in = &request->in.init;
 	struct fuse_init_out out = {
 		.major = FUSE_KERNEL_VERSION,
-		.minor = MIN(in->minor, FUSE_KERNEL_MINOR_VERSION),
+		.minor = MIN(in->minor, NEWEST_MINOR_VERSION),
 		.max_readahead = in->max_readahead,
 		/* The host's kernel drops set-ID bits, which spares the guest asking about them. */
 		.flags = in->flags &
@@ -172,7 +176,7 @@ static const struct operation {
 	unsigned needs;
 	size_t in_bytes, out_bytes;
 } operations[] = {
-	[FUSE_INIT] = {op_init, 0, offsetof(struct fuse_init_in, flags2), OUT(init)},
+	[FUSE_INIT] = {op_init, 0, INIT_IN_BYTES, OUT(init)},
 	[FUSE_DESTROY] = {op_destroy, 0, 0, 0},
 	[FUSE_FORGET] = {op_forget, 0, IN(forget), 0},
 	[FUSE_BATCH_FORGET] = {op_batch_forget, 0, IN(batch_forget), 0},

@@ -113,7 +113,13 @@ int nat_init(struct nat *nat, struct link *link, const struct policy *policy, si
 	};
 	const uint32_t mask = UINT32_MAX << (32 - GUEST_NET_PREFIX_BITS);
 	const SlirpConfig config = {
+#if SLIRP_CHECK_VERSION(4, 7, 0)
 		.version = 4,
+		.disable_dhcp = true,
+#else
+		/* Its DHCP server cannot be turned off, but the filter lets nothing reach that. */
+		.version = 3,
+#endif
 		.in_enabled = true,
 		.vnetwork = {htonl(NET_GUEST & mask)},
 		.vnetmask = {htonl(mask)},
@@ -124,7 +130,6 @@ int nat_init(struct nat *nat, struct link *link, const struct policy *policy, si
 		.if_mru = SEGMENT_BYTES + sizeof(struct iphdr) + sizeof(struct tcphdr),
 		.disable_host_loopback = true,
 		.disable_dns = true,
-		.disable_dhcp = true,
 	};
 
 	silence_glib();
@@ -137,7 +142,7 @@ int nat_init(struct nat *nat, struct link *link, const struct policy *policy, si
 	nat->slirp = slirp_new(&config, &callbacks, nat);
 	if (!nat->slirp)
 		return error_set(err, ENOTSUP,
-				 "libslirp %s cannot be set up; 4.7 or later is needed",
+				 "libslirp %s cannot be set up; build tinyvm again on this machine",
 				 slirp_version_string());
 	announce_guest(nat);
 	return 0;

@@ -60,7 +60,8 @@ make_cd() {
 		kernel vmlinuz
 		append initrd=initrd console=ttyS0,115200 quiet mitigations=off nokaslr cryptomgr.notests init_on_alloc=0
 	END
-	xorriso -as mkisofs -quiet -o cd.iso -b isolinux.bin -no-emul-boot -boot-info-table cd 2>/dev/null
+	xorriso -as mkisofs -quiet -o cd.iso -b isolinux.bin -no-emul-boot -boot-load-size 4 \
+		-boot-info-table cd 2>/dev/null
 }
 
 # Skylake's model has a CPUID leaf 0x16 that distorts time.
@@ -68,6 +69,7 @@ configure_bochs() {
 	cat >bochsrc <<-END
 		cpu: model=corei7_haswell_4770, count=2, quantum=16, ips=200000000, ignore_bad_msrs=1
 		megs: 1024
+		romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
 		clock: sync=none
 		display_library: term
 		ata0-master: type=cdrom, path=cd.iso, status=inserted
@@ -87,7 +89,7 @@ make_cd
 configure_bochs
 : >console
 # Its display needs a terminal. It takes the power-off for a panic, so its status says nothing.
-TERM=xterm timeout $LIMIT script -qc 'bochs -q -f bochsrc -rc debugger' screen </dev/null >/dev/null || true
+TERM=xterm timeout -k 10 $LIMIT script -qc 'bochs -q -f bochsrc -rc debugger' screen </dev/null >/dev/null || true
 tr -d '\r' <console
 grep -q '^smoke.sh ended with status 0' console
 grep -q '^ok  *parallel' console

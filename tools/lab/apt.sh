@@ -108,7 +108,7 @@ kernel_packages() {
 	local needed
 	echo "$1"
 	for needed in $(private apt-cache show --no-all-versions "$(from "$suite" "$1")" | sed -n 's/^Depends://p' |
-		tr , '\n' | grep -oP '^ \Klinux-(image|binary|modules|modules-extra)-[0-9]\S*'); do
+		tr , '\n' | grep -oP '^ \Klinux-(image|base|binary|modules|modules-extra)-[0-9]\S*'); do
 		kernel_packages "$needed"
 	done
 }

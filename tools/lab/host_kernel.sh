@@ -3,15 +3,15 @@
 # shellcheck shell=bash disable=SC2154
 
 BOOT_MODULES=(virtio_pci virtio_console 9pnet_virtio 9p virtio_blk ext4 tun fuse)
-# Drivers for real hardware are most of a kernel's package.
-KEPT_MODULES='.*/kernel/((arch|crypto|fs|lib|net|virt)/.*|drivers/((base|block|char|net|vhost|virtio)/[^/]*|(crypto/ccp|virt)/.*))'
+# With those that they need. Drivers for real hardware are most of a kernel's package.
+KEPT_MODULES='^kernel/((arch|crypto|fs|lib|net|virt)/|drivers/(block|char|net|vhost|virtio)/[^/]*$)'
 # What init.sh runs.
 APPLETS=(chmod chown chroot cpio insmod ip modprobe mount sh switch_root usleep)
 
 # tool NAME ARGUMENT... runs a program that was fetched, or else the machine's own.
 tool() {
 	local program=$1 path
-	[ "$program" != depmod ] || program=kmod
+	[[ $program != depmod && $program != modinfo ]] || program=kmod
 	path=$tools/root/usr/bin/$program
 	[ -e "$path" ] || path=$(type -P "$program")
 	"$tools/loader/tool" --library-path "$tools/lib" --argv0 "$1" "$path" "${@:2}"
@@ -31,17 +31,37 @@ extract_vmlinux() {
 	grep -qaP '\x12\x00\x00\x00Xen\x00' vmlinux || cp "$1" vmlinux
 }
 
-# Copies the modules uncompressed, since not every BusyBox can read every format.
-copy_modules() {
+# take_modules DIRECTORY FILE... copies them uncompressed, since not every BusyBox reads every format.
+take_modules() {
 	local files
-	mkdir -p "$tree"
-	cp "$1"/modules.{builtin,order}* "$tree"
-	(cd "$1" && find . -type f -regextype posix-extended -regex "$KEPT_MODULES" -print0 |
-		xargs -0r cp --parents -t "$OLDPWD/$tree")
+	(cd "$1" && cp --parents -t "$OLDPWD/$tree" "${@:2}")
 	mapfile -t files < <(find "$tree" -name '*.ko.xz')
 	((${#files[@]} == 0)) || tool xz -d "${files[@]}"
 	mapfile -t files < <(find "$tree" -name '*.ko.zst')
 	((${#files[@]} == 0)) || tool zstd -dq --rm "${files[@]}"
+}
+
+# Prints the files, of those on stdin, that the modules taken so far need and that are not among them.
+lacking_modules() {
+	local files
+	mapfile -t files < <(find "$tree" -name '*.ko')
+	awk '{ name = $0; sub(/.*\//, "", name); sub(/\.ko.*/, "", name); gsub(/-/, "_", name) }
+		FILENAME == ARGV[1] { needed[name] }
+		FILENAME == ARGV[2] { delete needed[name] }
+		FILENAME == ARGV[3] && name in needed' \
+		<(tool modinfo -F depends "${files[@]}" | tr , '\n') <(printf '%s\n' "${files[@]}") -
+}
+
+copy_modules() {
+	local all files
+	mkdir -p "$tree"
+	cp "$1"/modules.{builtin,order}* "$tree"
+	all=$(find "$1" -type f -regextype posix-extended -regex '.*\.ko(\.xz|\.zst)?' -printf '%P\n')
+	mapfile -t files < <(grep -E "$KEPT_MODULES" <<<"$all")
+	while ((${#files[@]})); do
+		take_modules "$1" "${files[@]}"
+		mapfile -t files < <(lacking_modules <<<"$all")
+	done
 	tool depmod -b modules "${tree##*/}"
 }
 

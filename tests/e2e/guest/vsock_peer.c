@@ -36,8 +36,8 @@ static int connect_to_host(unsigned port)
 	struct timeval patience = {.tv_sec = 600};
 	int fd = socket(AF_VSOCK, SOCK_STREAM, 0);
 
-	if (setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT_OLD, &patience,
-		       sizeof(patience)) < 0 ||
+	if (setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &patience, sizeof(patience)) <
+		    0 ||
 	    connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
 		err(1, "connect");
 	return fd;
