@@ -84,12 +84,22 @@ configure_bochs() {
 	printf '%s\n' c q >debugger
 }
 
+# Bochs draws the display on a terminal of its own, and stops when nobody reads that.
+drain_display() {
+	local terminal
+	until terminal=$(grep -soP 'connected to screen "\K[^"]+' screen); do sleep 1; done
+	stty -F "$terminal" raw -echo
+	exec cat "$terminal" &>/dev/null
+}
+
 make_root
 make_cd
 configure_bochs
 : >console
-# Its display needs a terminal. It takes the power-off for a panic, so its status says nothing.
-TERM=xterm timeout -k 10 $LIMIT script -qc 'bochs -q -f bochsrc -rc debugger' screen </dev/null >/dev/null || true
+drain_display &
+trap 'kill $! 2>/dev/null || true' EXIT
+# Its debugger needs a terminal. It takes the power-off for a panic, so its status says nothing.
+TERM=xterm timeout -k 10 $LIMIT script -qfc 'bochs -q -f bochsrc -rc debugger' screen </dev/null >/dev/null || true
 tr -d '\r' <console
 grep -q '^smoke.sh ended with status 0' console
 grep -q '^ok  *parallel' console

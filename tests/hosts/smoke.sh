@@ -24,6 +24,9 @@ tinyvm run -d --name busy $GUEST busybox -- sh -c "$BUSY" >/dev/null
 if [ "$(uname -m)" = x86_64 ]; then
 	check 'the guest keeps time by kvmclock' kvm-clock \
 		tinyvm exec busy -- cat /sys/devices/system/clocksource/clocksource0/current_clocksource
+fi
+# Before Linux 5.18 an AMD guest finds counters, which count nothing.
+if [ "$(uname -m)" = x86_64 ] && [ "$(uname -r | awk -F. '{ print $1 * 100 + $2 }')" -ge 518 ]; then
 	check 'the guest has no performance counters' 'breakpoint software' \
 		tinyvm exec busy -- sh -c 'cd /sys/bus/event_source/devices; echo $(ls | grep -xE "breakpoint|cpu|software")'
 fi
