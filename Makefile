@@ -24,8 +24,9 @@ if_accepted = $(shell $(CC) -O2 -Werror $(1) -include features.h -fsyntax-only -
 	2>/dev/null && echo $(1))
 
 CFLAGS ?= -O2 -g
-# KVM's lists end in an array without a size, and we put room for it behind them.
-CLANG_WARNINGS := $(if $(call if_accepted,-Wgnu),-Wno-gnu-variable-sized-type-not-at-end)
+# KVM's lists end in an array without a size, and we put room for it behind them. A test reads the
+# flags from the debug information, where gcc puts them unasked.
+FOR_CLANG := $(if $(call if_accepted,-Wgnu),-Wno-gnu-variable-sized-type-not-at-end -grecord-command-line)
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
 	-Wmissing-prototypes $(if $(WERROR),-Werror)
 LANGUAGE := -std=gnu17 -D_GNU_SOURCE -DTINYVM_VERSION='"$(VERSION)"' -I. -I$(OBJ)
@@ -33,7 +34,7 @@ LANGUAGE := -std=gnu17 -D_GNU_SOURCE -DTINYVM_VERSION='"$(VERSION)"' -I. -I$(OBJ
 HARDENING := -fstack-protector-strong -fstack-clash-protection -U_FORTIFY_SOURCE \
 	$(or $(call if_accepted,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3),-D_FORTIFY_SOURCE=2) \
 	$(call if_accepted,-ftrivial-auto-var-init=zero)
-COMPILE = $(LANGUAGE) $(WARNINGS) $(CLANG_WARNINGS) $(HARDENING) -fPIC -fvisibility=hidden -ffunction-sections \
+COMPILE = $(LANGUAGE) $(WARNINGS) $(FOR_CLANG) $(HARDENING) -fPIC -fvisibility=hidden -ffunction-sections \
 	-fdata-sections -MMD -MP $(CPPFLAGS) $(CFLAGS)
 LINK = -Wl,--gc-sections,-z,relro,-z,now $(LDFLAGS)
 

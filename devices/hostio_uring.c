@@ -33,8 +33,12 @@ static void uring_submit(struct hostio *io, struct hostio_op *op)
 		io_uring_prep_fsync(sqe, file, IORING_FSYNC_DATASYNC);
 		break;
 	case HOSTIO_PUNCH:
+		/* The offset and the length are signed in older versions of liburing. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsign-conversion"
 		io_uring_prep_fallocate(sqe, file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-					(off_t)op->offset, (off_t)op->data.size_bytes);
+					op->offset, op->data.size_bytes);
+#pragma GCC diagnostic pop
 		break;
 	}
 	sqe->flags = IOSQE_FIXED_FILE;

@@ -85,7 +85,7 @@ static bool is_quote(char byte)
 	return byte == '"' || byte == '\'';
 }
 
-static char *closing_quote(const char *open)
+static char *closing_quote(char *open)
 {
 	return is_quote(*open) ? strchr(open + 1, *open) : NULL;
 }

@@ -112,7 +112,7 @@ static int open_beneath(const struct fs_place *place, char *end, int flags, mode
 
 int fs_place_open(const struct fs_place *place, int flags, mode_t mode)
 {
-	return open_beneath(place, strchr(place->name, '\0'), flags | O_NOFOLLOW, mode);
+	return open_beneath(place, strchr(place->path, '\0'), flags | O_NOFOLLOW, mode);
 }
 
 int fs_place_open_parent(const struct fs_place *place)

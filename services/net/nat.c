@@ -15,6 +15,13 @@
 
 typedef void glib_log_fn(const char *domain, int level, const char *message, void *context);
 
+/* libslirp 4.9 has a new name for it. */
+#if SLIRP_CHECK_VERSION(4, 9, 0)
+#define FILL_POLLS slirp_pollfds_fill_socket
+#else
+#define FILL_POLLS slirp_pollfds_fill
+#endif
+
 /* libslirp's POLLPRI is left out: a server's urgent data then arrives as ordinary data. */
 static const struct {
 	int slirp;
@@ -199,7 +206,7 @@ size_t nat_prepare(struct nat *nat, struct pollfd polls[NAT_MAX_SOCKETS], uint32
 	nat->poll_count = 0;
 	/* With no sockets libslirp has no timers, yet it would ask to be woken every second. */
 	if (nat->socket_count)
-		slirp_pollfds_fill(nat->slirp, timeout_ms, add_poll, nat);
+		FILL_POLLS(nat->slirp, timeout_ms, add_poll, nat);
 	return nat->poll_count;
 }
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from harness import BUILD
 
 FOR_THE_HOST = ("bin/tinyvm", "libexec/tinyvm/tinyvm-*", "lib/libtinyvm.so")
-COMPILER_FLAGS = "-fstack-protector-strong", "-fstack-clash-protection", "-ftrivial-auto-var-init=zero"
+COMPILER_FLAGS = "-fstack-protector-strong", "-fstack-clash-protection"
+ZEROED_LOCALS, ZEROED_LOCALS_SINCE = "-ftrivial-auto-var-init=zero", {"GNU C17": 12, "clang version": 16}
 
 
 def readelf(path, *options):
@@ -31,10 +32,11 @@ class Hardening(unittest.TestCase):
 
     def test_every_source_file_in_each_was_compiled_with_the_flags(self):
         for path in self.programs:
-            producers = set(re.findall(r"GNU C17 .*", readelf(path, "--string-dump=.debug_str")))
+            producers = set(re.findall(r"(GNU C17|clang version) (\d+)(.*)", readelf(path, "--string-dump=.debug_str")))
             self.assertTrue(producers, path)
-            for producer in producers:
-                self.assertEqual([flag for flag in COMPILER_FLAGS if flag not in producer.split()], [], path)
+            for compiler, version, flags in producers:
+                wanted = {*COMPILER_FLAGS, *[ZEROED_LOCALS] * (int(version) >= ZEROED_LOCALS_SINCE[compiler])}
+                self.assertEqual(wanted - set(flags.split()), set(), path)
 
     def test_each_calls_the_c_librarys_checked_functions(self):
         for path in self.programs:

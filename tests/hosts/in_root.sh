@@ -3,7 +3,7 @@
 #
 #   in_root.sh RELEASE DIRECTORY SCRIPT
 #
-# A new root has only apt, make and git's files to begin with. It is made once, and kept.
+# A new root has only apt, make and mount to begin with. It is made once, and kept.
 set -euo pipefail
 
 SOURCE=$(realpath "${BASH_SOURCE[0]%/*}/../..")
@@ -16,7 +16,7 @@ bootstrap() {
 	# shellcheck disable=SC2016 # apt expands it
 	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
 	rm -rf --one-file-system "$root.partial"
-	mmdebstrap --quiet --variant=apt --include=make --dpkgopt=force-unsafe-io \
+	mmdebstrap --quiet --variant=apt --include=make,mount --dpkgopt=force-unsafe-io \
 		--aptopt="$(apt-config dump --no-empty Acquire::http Acquire::https Acquire::Check-Valid-Until && echo '// end')" \
 		"$release" "$root.partial" "deb $mirror $release main"
 	mv "$root.partial" "$root"
