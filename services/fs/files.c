@@ -6,12 +6,12 @@
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
 
-/* Writes go straight through to the host, so a close has nothing to flush. */
 /* The headers of Linux before 5.16 lack it. It is the guest's kernel that has to know it. */
 #ifndef FOPEN_NOFLUSH
 #define FOPEN_NOFLUSH (1 << 5)
 #endif
 
+/* Writes go straight through to the host, so a close has nothing to flush. */
 static int reply_open(struct fs_request *request, const struct fs_handle *handle, int flags)
 {
 	struct fuse_open_out out = {.fh = handle->id,
