@@ -9,7 +9,8 @@ USER_SPACE=(bash coreutils dash debianutils diffutils findutils grep gzip libc-b
 	'?and(?name("^lib(archive|http-parser|inih|jansson|seccomp|slirp|xxhash)[0-9]"),?not(?virtual))')
 
 # Sets $own to the machine's release, $release to the one to fetch from, and $suite to the part of
-# that which has the newest QEMU and Linux. QEMU before 8.1 hangs guests that have two vCPUs.
+# that which has the newest QEMU and Linux. Debian 12's own QEMU 7.2 hangs guests that have two
+# vCPUs, and Ubuntu 22.04's is older still.
 check_machine() {
 	own=$codename keyring=/usr/share/keyrings/$family-archive-keyring.gpg
 	# Unstable calls itself by the name of the next release.
