@@ -82,6 +82,11 @@ void clock_take_from_setup(void);
 /* Takes the fields of SET_TIME. */
 void clock_correct(uint64_t host_ns, uint64_t asked_ns);
 
+/* oom.c */
+
+/* For a command whose status stands for SIGKILL: its own, if `signalled`, or else a child's. */
+bool oom_is_to_blame(pid_t pid, bool signalled);
+
 /* restore.c */
 
 /* There is a new link, with a new setup. */

@@ -325,21 +325,6 @@ void session_resize(struct session *session, struct winsize window, bool force_r
 	ioctl(session->process.stdin_fd, TIOCSWINSZ, &window);
 }
 
-/* Whether the kernel has killed for memory since we last asked. */
-static bool memory_ran_out(void)
-{
-	static unsigned long seen;
-	AUTO_BUF struct buf text = {0};
-	const char *line = io_read_file(AT_FDCWD, "/proc/vmstat", MIB, &text) < 0
-				   ? NULL
-				   : strstr((const char *)buf_data(&text), "\noom_kill ");
-	unsigned long before = seen;
-
-	if (line)
-		seen = strtoul(line + strlen("\noom_kill "), NULL, 10);
-	return seen != before;
-}
-
 void session_reaped(pid_t pid, int wait_status)
 {
 	struct session *session = TAILQ_FIRST(&sessions);
@@ -353,7 +338,8 @@ void session_reaped(pid_t pid, int wait_status)
 	session->signal = WIFSIGNALED(wait_status) ? (uint32_t)WTERMSIG(wait_status) : 0;
 	session->status = session->signal ? STATUS_SIGNAL_BASE + session->signal
 					  : (uint32_t)WEXITSTATUS(wait_status);
-	if (session->status == STATUS_SIGNAL_BASE + SIGKILL && memory_ran_out())
+	if (session->status == STATUS_SIGNAL_BASE + SIGKILL &&
+	    oom_is_to_blame(pid, session->signal))
 		session->exit_flags |= AGENT_OUT_OF_MEMORY;
 	if (session->exit_flags & AGENT_TIMED_OUT)
 		session->status = STATUS_TIMED_OUT;

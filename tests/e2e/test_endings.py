@@ -58,6 +58,14 @@ class CommandEndings(EndingCase):
         result = self.tinyvm("exec", *STATUS_FILE, self.name, "--", "fill_memory", "512", status=137)
         self.assertRegex(result.stderr, rb"\Atinyvm: [^\n]*128M of memory[^\n]*--mem\n\Z")
         self.assert_status_file(reason="signal", out_of_memory=True)
+
+    def test_memory_is_blamed_for_a_shells_child_but_not_for_another_kill(self):
+        self.sh(self.name, "fill_memory 512; exit $?", *STATUS_FILE, status=137)
+        self.assert_status_file(reason="exit", out_of_memory=True)
+        self.sh(self.name, "fill_memory 512; kill -9 $$", *STATUS_FILE, status=137)
+        self.assert_status_file(reason="signal", out_of_memory=False)
+        self.sh(self.name, "exit 137", *STATUS_FILE, status=137)
+        self.assert_status_file(reason="exit", out_of_memory=False)
         self.assertEqual(self.sh(self.name, "kill -9 $$", status=137).stderr, b"")
 
 
