@@ -22,6 +22,45 @@ struct import {
 	void *context;
 };
 
+/*
+ * The importer reads hostile archives, so it gets only the variables that its programs need. For a
+ * pull those are skopeo's, and those of the usual helpers that hold registries' credentials.
+ */
+static bool is_needed(const char *pair, bool pulling)
+{
+	static const char *const starts[] = {
+		"HOME=",
+		"USER=",
+		"TMPDIR=",
+		"XDG_",
+		"SSL_CERT_",
+		"HTTP_PROXY=",
+		"HTTPS_PROXY=",
+		"NO_PROXY=",
+		"http_proxy=",
+		"https_proxy=",
+		"no_proxy=",
+		"REGISTRY_AUTH_FILE=",
+		"REGISTRIES_CONFIG_PATH=",
+		"CONTAINERS_",
+		"DOCKER_",
+		"DBUS_SESSION_BUS_ADDRESS=",
+		"GNUPGHOME=",
+		"GPG_TTY=",
+		"PASSWORD_STORE_",
+		"AWS_",
+		"AZURE_",
+		"CLOUDSDK_",
+		"GOOGLE_APPLICATION_CREDENTIALS=",
+	};
+
+	for (size_t i = 0; pulling && i < ARRAY_SIZE(starts); i++) {
+		if (!strncmp(pair, starts[i], strlen(starts[i])))
+			return true;
+	}
+	return !strncmp(pair, "PATH=", strlen("PATH="));
+}
+
 static int write_request(const struct import *import, const char *prefix, struct error *err)
 {
 	uint64_t disk_bytes = tinyvm_config_number(import->config, "disk-size");
@@ -36,9 +75,10 @@ static int write_request(const struct import *import, const char *prefix, struct
 		record_add(&request, RECORD_TEXT, "tag", tag);
 	if (tinyvm_config_number(import->config, "insecure"))
 		record_add(&request, RECORD_LITERAL, "insecure", "true");
-	/* skopeo finds its credentials and proxies there. */
-	for (char **pair = environ; pair && *pair; pair++)
-		record_add(&request, RECORD_ITEM, "environment", *pair);
+	for (char **pair = environ; pair && *pair; pair++) {
+		if (is_needed(*pair, !strcmp(import->kind, "reference")))
+			record_add(&request, RECORD_ITEM, "environment", *pair);
+	}
 	if (fd < 0 || request.entries.failed ||
 	    io_write_all(fd, buf_data(&request.entries), buf_size(&request.entries)) < 0)
 		return error_sys(err, "cannot start tinyvm-import");

@@ -7,6 +7,7 @@ import lzma
 import os
 import random
 import subprocess
+from pathlib import Path
 
 from case import SMALL_DISK, ImageCase, read_tree
 from oci import ARCHITECTURE, Registry, digest, directory, entry, symlink, tar
@@ -134,6 +135,19 @@ class Pulling(ImageCase):
                        env=env, check=True, capture_output=True)
         self.tinyvm("image", "pull", *SMALL_DISK, reference, env=env)
         self.assertTrue(self.contents(self.checked("private")) == CONTENTS)
+
+    def test_the_importers_programs_get_only_the_variables_that_they_need(self):
+        os.mkdir(folder := self.new_path())
+        for name in "skopeo", "mke2fs":
+            Path(folder, name).write_text(f"#!/bin/sh\nenv >{folder}/{name}.env; echo as planned >&2; exit 1\n")
+            Path(folder, name).chmod(0o755)
+        env = {**self.env, "PATH": f"{folder}:{self.env['PATH']}", "MADE_UP_KEY": "private", "AWS_PROFILE": "ours"}
+        self.assert_not_imported(f"{self.registry.address}/any", "as planned", verb="pull", env=env)
+        self.assert_not_imported(folder, "as planned", env=env)
+        skopeo, mke2fs = (Path(folder, f"{name}.env").read_text() for name in ("skopeo", "mke2fs"))
+        self.assertIn("AWS_PROFILE=ours", skopeo)
+        self.assertNotIn("MADE_UP_KEY", skopeo + mke2fs)
+        self.assertNotIn("AWS_PROFILE", mke2fs)
 
     def test_without_skopeo_the_package_is_named(self):
         self.assert_not_imported(f"{self.registry.address}/any", "install the package skopeo", verb="pull",
