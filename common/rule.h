@@ -6,6 +6,7 @@
 #include "common/error.h"
 
 /* The longest DNS name and its NUL. */
+#define RULE_MAX_COUNT 1024 /* in one allow-list */
 #define RULE_NAME_BYTES 254
 #define RULE_VARIABLE_BYTES 128
 #define RULE_BINDING_MAX_HOSTS 16

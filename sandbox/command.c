@@ -14,6 +14,8 @@
 #define CONNECT_LINE(port) "CONNECT " QUOTE(port) "\n"
 /* The agent enforces a time-out. This much later, we stop waiting for it to. */
 #define BACKSTOP_MS (AGENT_KILL_DELAY_MS + 1000)
+/* More than the agent, vsock and the socket together can hold of a command's output. */
+#define MAX_LATE_BYTES (8 * MIB)
 #define MAX_QUEUED_BYTES (AGENT_MAX_REQUEST_BYTES + 16 * AGENT_STDIN_WINDOW_BYTES)
 
 struct tinyvm_command {
@@ -28,6 +30,7 @@ struct tinyvm_command {
 
 	/* The reader's. */
 	uint64_t offset, missed_bytes;
+	uint64_t late_bytes; /* read since the backstop first fell due; 0 until then */
 	struct buf in;
 	bool answered, has_started, finished;
 	tinyvm_event event;
@@ -82,12 +85,19 @@ void tinyvm_command_close(tinyvm_command *command)
 	free(command);
 }
 
+static int set_backstop(tinyvm_command *command, uint64_t delay_ms)
+{
+	uint64_t deadline_ns = now_ns() + delay_ms * NS_PER_MS;
+	struct itimerspec deadline = {
+		.it_value = {(time_t)(deadline_ns / NS_PER_S), (long)(deadline_ns % NS_PER_S)}};
+
+	command->deadline_ns = deadline_ns;
+	return timerfd_settime(command->timer_fd, TFD_TIMER_ABSTIME, &deadline, NULL);
+}
+
 static int watch_descriptors(tinyvm_command *command, uint64_t timeout_ms)
 {
 	struct epoll_event readable = {.events = EPOLLIN};
-	uint64_t deadline_ns = now_ns() + (timeout_ms + BACKSTOP_MS) * NS_PER_MS;
-	struct itimerspec deadline = {
-		.it_value = {(time_t)(deadline_ns / NS_PER_S), (long)(deadline_ns % NS_PER_S)}};
 
 	command->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (io_set_nonblocking(command->fd) < 0 ||
@@ -95,9 +105,8 @@ static int watch_descriptors(tinyvm_command *command, uint64_t timeout_ms)
 		return -1;
 	if (!timeout_ms)
 		return 0;
-	command->deadline_ns = deadline_ns;
 	command->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-	if (timerfd_settime(command->timer_fd, TFD_TIMER_ABSTIME, &deadline, NULL) < 0)
+	if (set_backstop(command, timeout_ms + BACKSTOP_MS) < 0)
 		return -1;
 	return epoll_ctl(command->epoll_fd, EPOLL_CTL_ADD, command->timer_fd, &readable);
 }
@@ -112,12 +121,16 @@ static tinyvm_command *open_session(tinyvm *vm, struct buf *frame, uint64_t time
 		error_set(err, ENOMEM, "out of memory");
 		return NULL;
 	}
-	unsigned run = watch_join(vm);
-
-	*command = (tinyvm_command){vm,		  request_open(vm, CONNECT_LINE(AGENT_PORT), err),
-				    -1,		  -1,
-				    run,	  .lock = PTHREAD_MUTEX_INITIALIZER,
+	*command = (tinyvm_command){.vm = vm,
+				    .epoll_fd = -1,
+				    .timer_fd = -1,
+				    .lock = PTHREAD_MUTEX_INITIALIZER,
 				    .out = *frame};
+	command->fd = watch_join(vm, &command->run, err) < 0
+			      ? -1
+			      : request_open(vm, CONNECT_LINE(AGENT_PORT), err);
+	if (command->fd >= 0)
+		watch_follow_peer(vm, command->fd, &command->run);
 	*frame = (struct buf){0};
 	if (command->fd >= 0 && watch_descriptors(command, timeout_ms) == 0) {
 		flush_locked(command);
@@ -127,7 +140,7 @@ static tinyvm_command *open_session(tinyvm *vm, struct buf *frame, uint64_t time
 		error_sys(err, "cannot wait for a command");
 	else if (vm->launched && (err->code == ESRCH || err->code == ENOENT) &&
 		 !store_has(&vm->store, STORE_SETTINGS))
-		watch_explain_loss(vm, run, err);
+		watch_explain_loss(vm, command->run, err);
 	tinyvm_command_close(command);
 	return NULL;
 }
@@ -367,6 +380,22 @@ static int explain_loss(const tinyvm_command *command, struct error *err)
 	return -1;
 }
 
+/*
+ * Whether to stop waiting for the agent to enforce the time-out. If output is waiting, it is the
+ * reader that is late, and the command may have ended in time. That wins more time, but only for as
+ * much as a command that has ended can have left.
+ */
+static bool has_timed_out(tinyvm_command *command)
+{
+	if (command->late_bytes > MAX_LATE_BYTES)
+		return true;
+	if (!command->deadline_ns || now_ns() < command->deadline_ns)
+		return false;
+	command->late_bytes += FRAME_MAX_BYTES;
+	return poll(&(struct pollfd){command->fd, POLLIN, 0}, 1, 0) <= 0 ||
+	       set_backstop(command, BACKSTOP_MS) < 0;
+}
+
 static int read_event(tinyvm_command *command, uint64_t deadline_ns, struct error *err)
 {
 	if (command->missed_bytes) {
@@ -381,7 +410,7 @@ static int read_event(tinyvm_command *command, uint64_t deadline_ns, struct erro
 
 		if (found)
 			return found;
-		if (command->deadline_ns && now_ns() >= command->deadline_ns) {
+		if (has_timed_out(command)) {
 			command->event.status = STATUS_TIMED_OUT;
 			command->event.flags = TINYVM_TIMED_OUT;
 			return finish(command, TINYVM_EXITED);
@@ -396,6 +425,8 @@ static int read_event(tinyvm_command *command, uint64_t deadline_ns, struct erro
 		if (!got || (got < 0 && errno != EAGAIN))
 			return detaching && command->has_started ? finish(command, TINYVM_DETACHED)
 								 : explain_loss(command, err);
+		if (got > 0 && command->late_bytes)
+			command->late_bytes += (uint64_t)got;
 		if (got < 0 && io_wait(command->epoll_fd, POLLIN, deadline_ns) < 0)
 			return errno == ETIMEDOUT ? 0 : error_sys(err, "cannot wait for a command");
 	}

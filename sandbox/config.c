@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "common/rule.h"
+
 tinyvm_config *tinyvm_config_new(struct error *err)
 {
 	tinyvm_config *config = calloc(1, sizeof(*config));
@@ -155,17 +157,40 @@ void config_restart(tinyvm_config *stored, const tinyvm_config *changes, bool re
 	record_clear(&kept.values);
 }
 
+static bool has_value(const tinyvm_config *config, const char *key, const char *value)
+{
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(&config->values); record_next(&all, &entry);) {
+		if (!strcmp(entry.key, key) && !strcmp(entry.value, value))
+			return true;
+	}
+	return false;
+}
+
+static size_t count_rules(const tinyvm_config *config)
+{
+	struct record_entry entry;
+	size_t count = 0;
+
+	for (struct reader all = record_reader(&config->values); record_next(&all, &entry);)
+		count += !strcmp(entry.key, "allow") || (!strcmp(entry.key, "added-allow") &&
+							 !has_value(config, "allow", entry.value));
+	return count;
+}
+
 int config_add_rule(tinyvm_config *config, const char *sandbox, const char *rule, struct error *err)
 {
-	const char *known;
-
 	if (!tinyvm_config_number(config, "allow-list"))
 		return error_set(err, EINVAL, "%s has no allow-list to add to; run it with --allow",
 				 sandbox);
-	for (size_t i = 0; (known = tinyvm_config_get(config, "added-allow", i)); i++) {
-		if (!strcmp(known, rule))
-			return 0;
-	}
+	if (has_value(config, "added-allow", rule))
+		return 0;
+	/* With one more, its broker would never start again. */
+	if (!has_value(config, "allow", rule) && count_rules(config) >= RULE_MAX_COUNT)
+		return error_set(err, ENOSPC,
+				 "an allow-list can have %d rules, and that of %s is full",
+				 RULE_MAX_COUNT, sandbox);
 	return *rule ? tinyvm_config_set(config, "added-allow", rule, err)
 		     : error_set(err, EINVAL, "the rule is empty");
 }

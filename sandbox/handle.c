@@ -24,7 +24,7 @@ static tinyvm *allocate(struct error *err)
 		error_set(err, ENOMEM, "out of memory");
 		return NULL;
 	}
-	vm->console_fd = vm->watch_fd = -1;
+	vm->console_fd = vm->watch_fd = vm->poll_fd = -1;
 	pthread_mutex_init(&vm->lock, NULL);
 	pthread_condattr_init(&attributes);
 	pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
@@ -41,6 +41,7 @@ void tinyvm_close(tinyvm *vm)
 	if (!vm)
 		return;
 	watch_forget(vm);
+	close_fd(&vm->poll_fd);
 	close_fd(&vm->console_fd);
 	pthread_cond_destroy(&vm->news);
 	pthread_mutex_destroy(&vm->lock);
@@ -59,7 +60,7 @@ static int open_pair(int *own_fd, struct error *err)
 }
 
 static int send_request(tinyvm *vm, const tinyvm_config *config, const char *mode,
-			const char *prefix)
+			const char *prefix, unsigned flags)
 {
 	const char *bundle = getenv("SSL_CERT_FILE");
 	AUTO_RECORD tinyvm_record request = {0};
@@ -68,6 +69,9 @@ static int send_request(tinyvm *vm, const tinyvm_config *config, const char *mod
 	record_add(&request, RECORD_TEXT, "home", vm->store.home);
 	record_add(&request, RECORD_TEXT, "prefix", prefix);
 	record_add(&request, RECORD_TEXT, "mode", mode);
+	/* A caller that waits for the boot, and dies first, has never learnt of the sandbox. */
+	if (flags & TINYVM_NO_WAIT && !(flags & TINYVM_OWN_BOOT))
+		record_add(&request, RECORD_LITERAL, "detach-at-launch", "true");
 	if (bundle && *bundle == '/' && access(bundle, R_OK) == 0)
 		record_add(&request, RECORD_TEXT, "ca-bundle", bundle);
 	record_add_all(&request, "setting.", record_reader(&config->values));
@@ -84,13 +88,15 @@ static int launch(tinyvm *vm, const tinyvm_config *config, const tinyvm_config *
 		  const char *mode, unsigned flags, struct error *err)
 {
 	bool wants_console = flags & TINYVM_BARE && !config_text(config, "console");
-	AUTO_CLOSE int owner_fd = open_pair(&vm->watch_fd, err);
+	int watch_fd = -1;
+	AUTO_CLOSE int owner_fd = open_pair(&watch_fd, err);
 	AUTO_CLOSE int console_fd = wants_console ? open_pair(&vm->console_fd, err) : -1;
 	AUTO_CLOSE int values_fd = -1;
 	char prefix[PATH_MAX];
 
-	if (owner_fd < 0 || (wants_console && console_fd < 0) ||
-	    access_open_values(whole, &values_fd, err) < 0 || install_prefix(prefix, err) < 0)
+	if (owner_fd < 0 || watch_take_socket(vm, watch_fd, err) < 0 ||
+	    (wants_console && console_fd < 0) || access_open_values(whole, &values_fd, err) < 0 ||
+	    install_prefix(prefix, err) < 0)
 		return -1;
 	const int fds[] = {-1,
 			   -1,
@@ -104,7 +110,7 @@ static int launch(tinyvm *vm, const tinyvm_config *config, const tinyvm_config *
 	if (pid < 0)
 		return -1;
 	close_fd(&owner_fd);
-	int result = send_request(vm, config, mode, prefix);
+	int result = send_request(vm, config, mode, prefix, flags);
 
 	if (result < 0) {
 		error_sys(err, "cannot pass on the settings");
@@ -186,7 +192,7 @@ int tinyvm_start(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struc
 	config_restart(&whole, &config, replace);
 	if (!result)
 		result = launch(vm, &config, &whole, replace ? "replace" : "start",
-				flags & TINYVM_NO_WAIT, err);
+				flags & (TINYVM_NO_WAIT | TINYVM_OWN_BOOT), err);
 	record_clear(&whole.values);
 	if (result < 0 && !vm->launched)
 		watch_forget(vm);

@@ -18,8 +18,10 @@ struct tinyvm {
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t news;
-	bool has_reader; /* one thread waits on watch_fd, and the others on `news` */
-	int watch_fd;	 /* the keeper's events; -1 until someone needs them */
+	bool has_reader;  /* one thread waits on watch_fd, and the others on `news` */
+	int watch_fd;	  /* the keeper's events; -1 until someone needs them */
+	int poll_fd;	  /* what tinyvm_fd gives: an epoll set with watch_fd in it; or -1 */
+	pid_t keeper_pid; /* of the run that it follows, or 0 if that is not known */
 	struct buf in;
 	unsigned run;  /* counts the runs of the sandbox that it has followed */
 	bool launched; /* it started this one */
@@ -33,10 +35,14 @@ struct tinyvm {
 /* watch.c: the keeper's events. */
 
 /*
- * Follows the run that is under way, if there is one, and returns its number. Call it before
+ * Follows the run that is under way, if there is one, and stores its number. Call it before
  * anything that can see the run end: afterwards there may be no one left to say how it did.
  */
-unsigned watch_join(tinyvm *vm);
+int watch_join(tinyvm *vm, unsigned *run, struct error *err);
+/* Moves on to the run of the keeper that a new connection leads to, if that is a later one. */
+void watch_follow_peer(tinyvm *vm, int fd, unsigned *run);
+/* Takes a socket on which a keeper will send its events, in place of any earlier one. */
+int watch_take_socket(tinyvm *vm, int fd, struct error *err);
 int watch_wait_launched(tinyvm *vm, struct error *err);
 void watch_forget(tinyvm *vm);
 void watch_note_time(tinyvm *vm, const char *key);

@@ -9,7 +9,8 @@
  *   STOP ms      KILL
  *   RELEASE n    n is how many connections to the agent the owner made and has finished with
  *   SAVE dir     FORK dir    fill that directory among the snapshots, whose name starts with a dot
- *   HIBERNATE    These three may also answer ERR with an errno value before the reason.
+ *   HIBERNATE
+ * A refusal for any reason but the sandbox's state has an errno value between ERR and the reason.
  */
 #pragma once
 
@@ -22,14 +23,15 @@
 /* For the broker. The keeper never reads it. */
 #define KEEPER_VALUES_FD 5
 
+#define KEEPER_PID_KEY "keeper_pid"
 #define KEEPER_MAX_FRAME_BYTES (16 * MIB)
 
 /* Every payload is a record. */
 enum keeper_frame {
 	/* The owner's one frame: "home", "prefix", "mode" (create, start, replace or bare),
-	 * "ca-bundle", "setting.*". */
+	 * "ca-bundle", "detach-at-launch", "setting.*". */
 	KEEPER_REQUEST = 1,
-	KEEPER_LAUNCHED = 2, /* "name"; the control socket is up */
+	KEEPER_LAUNCHED = 2, /* "name" and KEEPER_PID_KEY; the control socket is up */
 	KEEPER_WARNING = 3,  /* "text" */
 	KEEPER_FACTS = 4,
 	/* Plus a tinyvm_milestone. The keeper's exit stands for TINYVM_GONE. */

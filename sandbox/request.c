@@ -64,9 +64,16 @@ int request_check_answer(tinyvm *vm, const char *answer, struct error *err)
 				 name);
 	if (!strcmp(answer, "ERR the sandbox is stopping"))
 		return error_set(err, ESRCH, "sandbox '%s' is stopping", name);
-	if (!strncmp(answer, "ERR ", 4))
-		return error_set(err, ECONNREFUSED, "sandbox '%s': %s", name, answer + 4);
-	return error_set(err, EPROTO, "sandbox '%s' gave a garbled answer", name);
+	if (strncmp(answer, "ERR ", 4) != 0)
+		return error_set(err, EPROTO, "sandbox '%s' gave a garbled answer", name);
+	char *reason;
+	long code = strtol(answer + 4, &reason, 10);
+
+	if (code > 0 && code <= INT_MAX && *reason == ' ')
+		return error_set(err, (int)code, "sandbox '%s':%s", name, reason);
+	/* The public verbs' refusals have no code. */
+	return error_set(err, strstr(answer, "too many connections") ? EMFILE : ECONNREFUSED,
+			 "sandbox '%s': %s", name, answer + 4);
 }
 
 /* 0 if the socket closed first. */
@@ -116,7 +123,7 @@ int request(tinyvm *vm, const char *line, char answer[LINE_MAX_BYTES], struct er
 
 int request_save(tinyvm *vm, const char *line, struct error *err)
 {
-	char answer[LINE_MAX_BYTES], *reason;
+	char answer[LINE_MAX_BYTES];
 	AUTO_CLOSE int fd = request_open(vm, line, err);
 
 	if (fd < 0)
@@ -124,10 +131,7 @@ int request_save(tinyvm *vm, const char *line, struct error *err)
 	if (read_answer(fd, answer, 0) <= 0)
 		return error_set(err, ECONNRESET, "sandbox '%s' ended while it was being saved",
 				 vm->store.name);
-	int code = strncmp(answer, "ERR ", 4) ? 0 : (int)strtol(answer + 4, &reason, 10);
-
-	return code > 0 ? error_set(err, code, "sandbox '%s':%s", vm->store.name, reason)
-			: request_check_answer(vm, answer, err);
+	return request_check_answer(vm, answer, err);
 }
 
 static int order(tinyvm *vm, const char *line, struct error *err)
@@ -185,17 +189,17 @@ int tinyvm_resume(tinyvm *vm, struct error *err)
 }
 
 /* Someone else may have started the sandbox since the run that the handle last heard of. */
-static void catch_up(tinyvm *vm)
+static int catch_up(tinyvm *vm, struct error *err)
 {
-	struct error ignored;
+	unsigned run;
 
-	if (tinyvm_wait(vm, TINYVM_ENDED, 0, &ignored) > 0)
-		watch_join(vm);
+	return tinyvm_wait(vm, TINYVM_ENDED, 0, err) > 0 ? watch_join(vm, &run, err) : 0;
 }
 
 int tinyvm_hibernate(tinyvm *vm, struct error *err)
 {
-	catch_up(vm);
+	if (catch_up(vm, err) < 0)
+		return -1;
 	if (request_save(vm, "HIBERNATE\n", err) < 0)
 		return err->code == ESRCH && store_has(&vm->store, STORE_MANIFEST) ? 0 : -1;
 	return tinyvm_wait(vm, TINYVM_GONE, -1, err) < 0 ? -1 : 0;
@@ -222,9 +226,8 @@ int tinyvm_stop(tinyvm *vm, unsigned grace_ms, struct error *err)
 {
 	char line[32];
 
-	catch_up(vm);
 	snprintf(line, sizeof(line), "STOP %u\n", grace_ms);
-	return order_end(vm, line, err) < 0 ? -1 : 0;
+	return catch_up(vm, err) < 0 || order_end(vm, line, err) < 0 ? -1 : 0;
 }
 
 static int discard_hibernation(tinyvm *vm, struct error *err)
@@ -247,8 +250,7 @@ static int discard_hibernation(tinyvm *vm, struct error *err)
 
 int tinyvm_kill(tinyvm *vm, struct error *err)
 {
-	catch_up(vm);
-	if (order_end(vm, "KILL\n", err) < 0)
+	if (catch_up(vm, err) < 0 || order_end(vm, "KILL\n", err) < 0)
 		return -1;
 	return store_has(&vm->store, STORE_MANIFEST) ? discard_hibernation(vm, err) : 0;
 }

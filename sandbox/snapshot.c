@@ -128,7 +128,7 @@ static tinyvm *start_clone(const struct store *from, const char *name, const tin
 	record_add(&config.values, RECORD_TEXT, "from", from->name);
 	tinyvm *clone = tinyvm_config_set(&config, "name", name, err) < 0
 				? NULL
-				: tinyvm_create(&config, TINYVM_NO_WAIT, err);
+				: tinyvm_create(&config, TINYVM_NO_WAIT | TINYVM_OWN_BOOT, err);
 
 	record_clear(&config.values);
 	return clone;

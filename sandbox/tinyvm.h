@@ -30,7 +30,9 @@ typedef struct tinyvm_error {
 	/*
 	 * An errno value. EINVAL: a bad setting. ENOENT: no such file or sandbox. EEXIST: the name
 	 * is taken. EBUSY: running, paused or in use. ESRCH: not running. ENODEV: no usable KVM.
-	 * ECONNRESET: the VM ended. EPROTO: the guest broke the protocol.
+	 * ECONNRESET: the VM ended. EPROTO: the guest broke the protocol. ECONNREFUSED: nothing in
+	 * the guest listens there. EADDRINUSE: the host port is taken. ENOSPC: a disk or a list is
+	 * full.
 	 */
 	int code;
 	char text[1024]; /* one line: the thing, the cause and the way out */
@@ -109,6 +111,8 @@ enum {
 	TINYVM_BARE = 1 << 1,
 	/* For tinyvm_start: the changes are all of its settings now, the image aside. */
 	TINYVM_REPLACE_SETTINGS = 1 << 2,
+	/* With TINYVM_NO_WAIT and "detach": the handle still owns the sandbox until it is ready. */
+	TINYVM_OWN_BOOT = 1 << 3,
 };
 
 /*
@@ -160,7 +164,11 @@ typedef enum tinyvm_milestone {
 
 /* 1 if it has happened, 0 at the time-out. Fails, with the reason, if the VM ended without it. */
 int tinyvm_wait(tinyvm *vm, tinyvm_milestone milestone, int timeout_ms, tinyvm_error *err);
-/* Readable when tinyvm_wait or tinyvm_next_warning may have news. The handle keeps it. */
+/*
+ * Readable when tinyvm_wait or tinyvm_next_warning may have news, and from TINYVM_GONE until the
+ * next run. The handle owns it. It stays the same, and stays in your epoll set, when the handle
+ * starts the sandbox again or is used on a run that someone else started.
+ */
 int tinyvm_fd(tinyvm *vm, tinyvm_error *err);
 /* 1, with `warning` filled in, if the host has had trouble such as a full disk; otherwise 0. */
 int tinyvm_next_warning(tinyvm *vm, tinyvm_error *warning);

@@ -35,10 +35,14 @@ static int begin(tinyvm *vm, struct transfer *transfer, uint16_t type, const cha
 	buf_put_string(&frame, guest_path);
 	buf_put_string(&frame, source_path);
 	frame_end(&frame, begun);
-	transfer->run = watch_join(vm);
-	transfer->copy = (struct tree_copy){request_agent(vm, &frame, err), &transfer->in, IDLE_NS,
-					    report_progress, .owner = (uid_t)-1};
-	return transfer->copy.fd < 0 ? -1 : 0;
+	int fd = watch_join(vm, &transfer->run, err) < 0 ? -1 : request_agent(vm, &frame, err);
+
+	transfer->copy =
+		(struct tree_copy){fd, &transfer->in, IDLE_NS, report_progress, .owner = (uid_t)-1};
+	if (fd < 0)
+		return -1;
+	watch_follow_peer(vm, fd, &transfer->run);
+	return 0;
 }
 
 static int end(tinyvm *vm, struct transfer *transfer, bool succeeded, struct error *err)

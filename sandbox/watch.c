@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include "common/io.h"
 #include "sandbox/handle.h"
@@ -10,6 +12,8 @@
 /* A connection breaks a moment before the keeper says why. */
 #define EXPLANATION_PATIENCE_MS 10000
 #define LAUNCHED_BIT (1U << 31)
+/* A run that ended before the handle could follow it. */
+#define UNKNOWN_RUN UINT_MAX
 
 static bool reached(const tinyvm *vm, tinyvm_milestone milestone)
 {
@@ -36,6 +40,9 @@ static void take_event(tinyvm *vm, const struct frame *frame)
 	if (frame->type != KEEPER_LAUNCHED)
 		return;
 	vm->milestones |= LAUNCHED_BIT;
+	if (!vm->keeper_pid)
+		vm->keeper_pid = (pid_t)record_number(&vm->facts, KEEPER_PID_KEY);
+	record_remove(&vm->facts, KEEPER_PID_KEY);
 	if (!vm->store.name[0])
 		snprintf(vm->store.name, sizeof(vm->store.name), "%s",
 			 record_text(&vm->facts, "name"));
@@ -119,11 +126,49 @@ static void forget_run(tinyvm *vm)
 	record_clear(&vm->warnings);
 	vm->run++;
 	vm->launched = false;
+	vm->keeper_pid = 0;
 	vm->milestones = 0;
 	vm->warnings_taken = vm->agent_connects = vm->commands_running = 0;
 }
 
-/* With the lock. Changes nothing if it fails. A number that tinyvm_fd has given out stays good. */
+static int add_to_poll_set(const tinyvm *vm, int fd)
+{
+	struct epoll_event readable = {.events = EPOLLIN};
+
+	return vm->poll_fd < 0 ? 0 : epoll_ctl(vm->poll_fd, EPOLL_CTL_ADD, fd, &readable);
+}
+
+/* Closing it would not be enough, since a child of the caller's may have a copy. */
+static void remove_from_poll_set(const tinyvm *vm)
+{
+	if (vm->poll_fd >= 0 && vm->watch_fd >= 0)
+		epoll_ctl(vm->poll_fd, EPOLL_CTL_DEL, vm->watch_fd, NULL);
+}
+
+int watch_take_socket(tinyvm *vm, int fd, struct error *err)
+{
+	AUTO_CLOSE int given_fd = fd;
+
+	remove_from_poll_set(vm);
+	/* Under the same number, which another thread may be about to wait on. */
+	if (vm->watch_fd < 0)
+		vm->watch_fd = take_fd(&given_fd);
+	if ((given_fd >= 0 && dup3(given_fd, vm->watch_fd, O_CLOEXEC) < 0) ||
+	    add_to_poll_set(vm, vm->watch_fd) < 0)
+		return error_sys(err, "cannot follow sandbox '%s'", vm->store.name);
+	return 0;
+}
+
+/* The process that listens at the other end, or 0 if this one cannot see it. */
+static pid_t listener_of(int fd)
+{
+	struct ucred peer = {0};
+
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+	return peer.pid;
+}
+
+/* With the lock. If no keeper answers, it goes on with the run that it has. */
 static int listen_anew(tinyvm *vm, struct error *err)
 {
 	char answer[LINE_MAX_BYTES];
@@ -131,13 +176,11 @@ static int listen_anew(tinyvm *vm, struct error *err)
 
 	if (fd < 0)
 		return -1;
-	if (io_set_nonblocking(fd) < 0 ||
-	    (vm->watch_fd >= 0 && dup3(fd, vm->watch_fd, O_CLOEXEC) < 0))
+	if (io_set_nonblocking(fd) < 0)
 		return error_sys(err, "cannot follow sandbox '%s'", vm->store.name);
-	if (vm->watch_fd < 0)
-		vm->watch_fd = take_fd(&fd);
 	forget_run(vm);
-	return 0;
+	vm->keeper_pid = listener_of(fd);
+	return watch_take_socket(vm, take_fd(&fd), err);
 }
 
 /* Listens, unless it already does. For a stopped sandbox, takes in its stored outcome. */
@@ -154,19 +197,34 @@ static int watch_begin(tinyvm *vm, struct error *err)
 	return result;
 }
 
-unsigned watch_join(tinyvm *vm)
+int watch_join(tinyvm *vm, unsigned *run, struct error *err)
 {
-	struct error ignored;
+	int result = 0;
 
 	pthread_mutex_lock(&vm->lock);
 	/* No event is read here: the caller's own loop may be waiting to be woken by it. */
 	if (vm->watch_fd < 0 || reached(vm, TINYVM_ENDED) ||
 	    poll(&(struct pollfd){vm->watch_fd, POLLRDHUP, 0}, 1, 0) > 0)
-		listen_anew(vm, &ignored);
-	unsigned run = vm->run;
-
+		result = listen_anew(vm, err);
+	*run = vm->run;
 	pthread_mutex_unlock(&vm->lock);
-	return run;
+	/* That the run has ended, or is just ending, is for the caller's own request to explain. */
+	if (result < 0 && (err->code == ESRCH || err->code == ENOENT || err->code == ECONNRESET))
+		return 0;
+	return result;
+}
+
+void watch_follow_peer(tinyvm *vm, int fd, unsigned *run)
+{
+	pid_t pid = listener_of(fd);
+	struct error ignored;
+
+	pthread_mutex_lock(&vm->lock);
+	/* The earlier keeper is still freeing its guest's memory, or the sandbox started just now.
+	 */
+	if (vm->watch_fd < 0 || (pid && vm->keeper_pid && pid != vm->keeper_pid))
+		*run = listen_anew(vm, &ignored) < 0 ? UNKNOWN_RUN : vm->run;
+	pthread_mutex_unlock(&vm->lock);
 }
 
 int watch_wait_launched(tinyvm *vm, struct error *err)
@@ -184,6 +242,7 @@ int watch_wait_launched(tinyvm *vm, struct error *err)
 
 void watch_forget(tinyvm *vm)
 {
+	remove_from_poll_set(vm);
 	close_fd(&vm->watch_fd);
 	forget_run(vm);
 }
@@ -227,15 +286,30 @@ int tinyvm_wait(tinyvm *vm, tinyvm_milestone milestone, int timeout_ms, struct e
 	return result;
 }
 
+/* With the lock. Each run has a socket of its own, and the set is the same for them all. */
+static int open_poll_set(tinyvm *vm, struct error *err)
+{
+	if (vm->watch_fd < 0)
+		return error_set(err, ESRCH, "sandbox '%s' is not running", vm->store.name);
+	if (vm->poll_fd >= 0)
+		return vm->poll_fd;
+	vm->poll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (vm->poll_fd >= 0 && add_to_poll_set(vm, vm->watch_fd) == 0)
+		return vm->poll_fd;
+	error_sys(err, "cannot follow sandbox '%s'", vm->store.name);
+	close_fd(&vm->poll_fd);
+	return -1;
+}
+
 int tinyvm_fd(tinyvm *vm, struct error *err)
 {
 	if (watch_begin(vm, err) < 0)
 		return -1;
 	pthread_mutex_lock(&vm->lock);
-	int fd = vm->watch_fd;
+	int fd = open_poll_set(vm, err);
 
 	pthread_mutex_unlock(&vm->lock);
-	return fd < 0 ? error_set(err, ESRCH, "sandbox '%s' is not running", vm->store.name) : fd;
+	return fd;
 }
 
 int tinyvm_next_warning(tinyvm *vm, struct error *warning)

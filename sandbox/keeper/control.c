@@ -59,6 +59,12 @@ static bool refuse_state(struct client *client)
 	return true;
 }
 
+static bool refuse(struct client *client, const struct error *err)
+{
+	buf_printf(&client->out, "ERR %d %.400s\n", err->code, err->text);
+	return true;
+}
+
 static bool serve_connect(struct client *client)
 {
 	if (keeper.state == BOOTING || keeper.saving)
@@ -150,10 +156,7 @@ static bool serve_allow(struct client *client)
 
 	if (keeper.state != RUNNING)
 		return keeper.state != BOOTING && refuse_state(client);
-	if (egress_allow(client->word, &err) == 0)
-		return answer_state(client);
-	buf_printf(&client->out, "ERR %.400s\n", err.text);
-	return true;
+	return egress_allow(client->word, &err) < 0 ? refuse(client, &err) : answer_state(client);
 }
 
 static bool serve_publish(struct client *client)
@@ -162,12 +165,13 @@ static bool serve_publish(struct client *client)
 
 	if (keeper.state > RUNNING)
 		return refuse_state(client);
+	if (keeper.bare)
+		error_set(&err, ENOTSUP, "it has no agent");
 	const char *url = keeper.bare ? NULL : ports_publish(client->word, &err);
 
-	buf_printf(&client->out, "%s %.400s\n", url ? "OK" : "ERR",
-		   url		 ? url
-		   : keeper.bare ? "it has no agent"
-				 : err.text);
+	if (!url)
+		return refuse(client, &err);
+	buf_printf(&client->out, "OK %.400s\n", url);
 	return true;
 }
 

@@ -63,7 +63,11 @@ void life_begin(void)
 	keeper.started_ns = clock_ns(CLOCK_REALTIME);
 	record_add(&launched, RECORD_TEXT, "name", keeper.store.name);
 	record_add(&launched, RECORD_TEXT, "mem", config_text(&keeper.config, "mem"));
+	record_add_number(&launched, KEEPER_PID_KEY, (uint64_t)getpid());
 	ports_describe(&launched);
+	if (tinyvm_config_number(&keeper.config, "detach") &&
+	    *record_text(&keeper.request, "detach-at-launch"))
+		keeper.owned = false;
 	events_send(KEEPER_LAUNCHED, &launched);
 	children_check_landlock();
 	if (keeper.bare)

@@ -32,11 +32,11 @@ int allow_list_add(struct allow_list *list, const char *rule_text, struct error 
 		return -1;
 	pthread_mutex_lock(&list->lock);
 	if (!has_rule(list, &rule)) {
-		if (list->rule_count < ALLOW_LIST_MAX_RULES)
+		if (list->rule_count < RULE_MAX_COUNT)
 			list->rules[list->rule_count++] = rule;
 		else
 			result = error_set(err, ENOSPC, "an allow-list can have %d rules",
-					   ALLOW_LIST_MAX_RULES);
+					   RULE_MAX_COUNT);
 	}
 	pthread_mutex_unlock(&list->lock);
 	return result;

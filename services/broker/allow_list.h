@@ -5,7 +5,6 @@
 
 #include "common/rule.h"
 
-#define ALLOW_LIST_MAX_RULES 1024
 #define ALLOW_LIST_ANY_PORT 0
 
 /* Where a connection goes. */
@@ -21,7 +20,7 @@ struct allow_list {
 	bool public_mode; /* there is no allow-list, and every name is allowed */
 	bool (*is_public)(const struct in6_addr *address);
 	pthread_mutex_t lock;
-	struct rule rules[ALLOW_LIST_MAX_RULES];
+	struct rule rules[RULE_MAX_COUNT];
 	size_t rule_count;
 };
 

@@ -9,7 +9,7 @@
 #include "services/broker/connection.h"
 
 /* The guest can make up names under a wildcard, and must not crowd out those the user listed. */
-#define MAX_WILDCARD_NAMES (STATE_MAX_NAMES - 2 * ALLOW_LIST_MAX_RULES)
+#define MAX_WILDCARD_NAMES (STATE_MAX_NAMES - 2 * RULE_MAX_COUNT)
 #define NOT_LISTED "not on the allow-list"
 
 static enum broker_verdict look_up(struct broker *broker, struct broker_query *query)

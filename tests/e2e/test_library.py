@@ -119,6 +119,9 @@ class Library(Case):
         self.tinyvm("start", "owned")
         self.assertEqual(self.sh("owned", "cat /file").stdout, b"unsynced\n")
 
+    def test_a_detached_sandbox_boots_without_its_handle_and_a_restart_keeps_the_descriptor(self):
+        self.assert_succeeds(self.embed("restarts", "kernel", "min"))
+
     def test_a_detached_sandbox_outlives_its_owner(self):
         process = self.embed("owner", "detach", "true", start_new_session=True)
         name = self.hear(process)

@@ -116,9 +116,17 @@ void fuzz_run(struct reader *input)
 	tinyvm_close(vm);
 }
 
-unsigned __wrap_watch_join(tinyvm *vm)
+int __wrap_watch_join(tinyvm *vm, unsigned *run, struct error *err)
 {
-	return vm->run;
+	(void)err;
+	*run = vm->run;
+	return 0;
+}
+
+void __wrap_watch_follow_peer(tinyvm *vm, int fd, unsigned *run)
+{
+	(void)fd;
+	*run = vm->run;
 }
 
 /* How it ended is the keeper's word, and a sound keeper always has a message. */

@@ -87,7 +87,8 @@ static int reuse(struct invocation *call, tinyvm *vm, struct error *err)
 		profile_announce(call, name, " (joined)");
 		return 1;
 	}
-	if (tinyvm_start(vm, call->config, TINYVM_NO_WAIT | TINYVM_REPLACE_SETTINGS, err) < 0)
+	if (tinyvm_start(vm, call->config,
+			 TINYVM_NO_WAIT | TINYVM_OWN_BOOT | TINYVM_REPLACE_SETTINGS, err) < 0)
 		return err->code == EBUSY ? 0 : -1;
 	buf_printf(&remark,
 		   buf_size(&differences) ? " (kept, and now differs in %s)" : " (kept%.0s)",
@@ -100,7 +101,7 @@ static tinyvm *create(struct invocation *call, struct error *err)
 {
 	tinyvm *vm = profile_add_mirrors(call->config, err) < 0
 			     ? NULL
-			     : tinyvm_create(call->config, TINYVM_NO_WAIT, err);
+			     : tinyvm_create(call->config, TINYVM_NO_WAIT | TINYVM_OWN_BOOT, err);
 
 	call->created = vm;
 	if (vm)

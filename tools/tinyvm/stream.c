@@ -209,7 +209,7 @@ void stream_command(const struct invocation *call, tinyvm *vm, tinyvm_command *c
 			read_input(&stream);
 		if (fds[1].revents)
 			report_warnings(vm);
-		if (fds[1].revents & POLLHUP)
+		if (fds[1].revents && tinyvm_wait(vm, TINYVM_GONE, 0, &ignored))
 			vm_fd = -1;
 	}
 	terminal_restore();

@@ -100,7 +100,7 @@ static void a_full_list_takes_only_rules_that_it_has(void **state)
 
 	(void)state;
 	begin(NULL);
-	for (int port = 1; port <= ALLOW_LIST_MAX_RULES; port++) {
+	for (int port = 1; port <= RULE_MAX_COUNT; port++) {
 		snprintf(rule, sizeof(rule), "a.test:%d", port);
 		assert_int_equal(allow_list_add(&list, rule, &err), 0);
 	}
