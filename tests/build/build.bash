@@ -1,5 +1,5 @@
 # What the tests of the build's scripts share.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 
 bats_require_minimum_version 1.5.0
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # The tarball of `make dist`, on a machine that has nothing else but a BusyBox to run the test.
+# shellcheck disable=SC2030,SC2031 # teardown runs in the shell of its test
 
 load package
 

@@ -85,16 +85,16 @@ update_lists() {
 # from SUITE PACKAGE... names them so that a newer version on the machine does not hide the suite's.
 # On Ubuntu the lists have the updates too, and the newest is wanted.
 from() {
-	local packages=("${@:2}")
-	[ "$family" = ubuntu ] || packages=("${packages[@]/%//$1}")
-	printf '%s\n' "${packages[@]}"
+	local names=("${@:2}")
+	[ "$family" = ubuntu ] || names=("${names[@]/%//$1}")
+	printf '%s\n' "${names[@]}"
 }
 
 # download_tools ARCHITECTURE fills root/.
 # shellcheck disable=SC2046,SC2086 # one package a word
 download_tools() {
 	local qemu=qemu-system-x86 backports=() lacking
-	[ "$1" = x86_64 ] || qemu=qemu-system-arm
+	[ "$1" = x86_64 ] || qemu='qemu-system-arm'
 	[ "$suite" = "$release" ] || backports=(-t "$suite")
 	update_lists amd64
 	lacking=$(private apt-get install --simulate --no-install-recommends "${backports[@]}" \

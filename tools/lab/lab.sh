@@ -124,8 +124,9 @@ find_kernel() {
 	local name=$kernel_from
 	kernel=$tools
 	[ -n "$kernel_from" ] || return 0
-	[[ $name != /* ]] || name=$({ echo "$name" && find "$name"/{boot,{,usr/}lib/modules} -printf '%T@' 2>&1 || true; } |
-		sha256sum | cut -c1-16)
+	if [[ $name == /* ]]; then
+		name=$({ find "$name"/{boot,{,usr/}lib/modules} -printf '%p %T@' 2>&1 || true; } | sha256sum | cut -c1-16)
+	fi
 	kernel=$cache/kernel-$TOOLS_VERSION-$arch-$name
 	[ -d "$kernel" ] || "$libexec/lab-fetch" "$kernel" $arch "$tools" "$kernel_from" || exit
 }
