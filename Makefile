@@ -16,7 +16,7 @@ OBJ := $(BUILD)/obj
 BUILD_CC = $(CC)
 OBJCOPY := objcopy
 ifdef CROSS
-include tools/build/cross.mk
+include tools/dev/build/cross.mk
 endif
 
 # $(call if_accepted,FLAGS) is the flags, unless the compiler or its C library objects to them.
@@ -68,7 +68,7 @@ NEEDED := musl-gcc cpio mke2fs ini.h liburing.h seccomp.h xxhash.h slirp/libslir
 	http_parser.h archive.h ext2fs/ext2fs.h jansson.h zlib.h
 HOST_CHECKED := $(OBJ)/host-checked
 $(HOST_CHECKED):
-	@tools/build/check-host.sh '$(CC) $(CPPFLAGS) $(CFLAGS)' $(NEEDED) && mkdir -p $(@D) && touch $@
+	@tools/dev/build/check-host.sh '$(CC) $(CPPFLAGS) $(CFLAGS)' $(NEEDED) && mkdir -p $(@D) && touch $@
 
 $(OBJ)/%.o: %.c | $(HOST_CHECKED)
 	@mkdir -p $(@D)
@@ -78,7 +78,7 @@ COMMON_SOURCES := $(wildcard common/*.c)
 $(OBJ)/common.a: $(call objects,$(COMMON_SOURCES))
 	$(call say,AR)rm -f $@ && $(AR) rcs $@ $^
 
-include $(filter-out tests/%,$(wildcard */build.mk services/*/build.mk tools/*/build.mk))
+include $(filter-out tests/%,$(wildcard */build.mk services/*/build.mk tools/*/build.mk tools/dev/*/build.mk))
 include tests/build.mk $(wildcard tests/*/build.mk)
 -include $(shell find $(OBJ) -name '*.d' 2>/dev/null)
 
@@ -97,9 +97,9 @@ PACKAGE_GROUPS := build $(if $(CROSS),cross,$(filter arm64,$(ARCH)))
 run: export CMD ?= uname -a
 run: export IMAGE ?= busybox
 run:
-	@tools/build/packages.sh $(PACKAGE_GROUPS)
+	@tools/dev/build/packages.sh $(PACKAGE_GROUPS)
 	@+$(SUBMAKE) runnable
-	@tools/build/try.sh $(BUILD)
+	@tools/dev/build/try.sh $(BUILD)
 
 # `soak` runs the same tests at their full counts and sizes.
 # With RESUME=1 it goes on from the end-to-end modules that the last one finished.
@@ -107,14 +107,14 @@ soak: export TINYVM_SOAK := 1
 soak: export RECORD := $(BUILD)/soak.record
 test soak:
 	@$(if $(RECORD),$(if $(RESUME),,rm -f $(RECORD)))
-	@tools/build/packages.sh $(PACKAGE_GROUPS) test
+	@tools/dev/build/packages.sh $(PACKAGE_GROUPS) test
 	@+$(SUBMAKE) $(E2E_NEEDS) $(UNIT_TESTS)
 	@tests/run.sh $(BUILD) $(UNIT_TESTS)
 
 lint:
-	@tools/build/packages.sh build cross arm64 lint
+	@tools/dev/build/packages.sh build cross arm64 lint
 	@+$(SUBMAKE) $(GENERATED_HEADERS)
-	@tools/build/lint.sh $(LANGUAGE) -idirafter sandbox
+	@tools/dev/build/lint.sh $(LANGUAGE) -idirafter sandbox
 
 clean:
 	rm -rf $(BUILD)

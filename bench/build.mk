@@ -14,11 +14,11 @@ $(BENCH)/pause: $(call objects,bench/pause.c tools/bench/stats.c) $(OBJ)/sandbox
 	$(call say,LD)$(CC) $(LINK) -o $@ $^ -linih -lm
 
 $(BENCH)/9p/vmlinux: $(SHARE)/kernels/default/vmlinux bench/9p.config
-	$(call say,KERN)tools/build/kernel.sh $(@D) \
+	$(call say,KERN)tools/dev/build/kernel.sh $(@D) \
 		$(FRAGMENTS_default:%=guest-kernel-config/%.config) bench/9p.config
 
 .PHONY: bench
 bench:
-	@tools/build/packages.sh build bench
+	@tools/dev/build/packages.sh build bench
 	@$(MAKE) --no-print-directory all $(BENCH_NEEDS)
 	@bench/run.sh $(BUILD) $(PARTS)

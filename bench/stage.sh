@@ -120,7 +120,7 @@ add_repository() (
 )
 
 add_images() {
-	local overlay=$root/tmp/overlay make_image=$here/../tools/build/busybox-image.sh
+	local overlay=$root/tmp/overlay make_image=$here/../tools/dev/build/busybox-image.sh
 	install -D -t "$overlay/sbin" "$build"/bench/bench-{init,flood}
 	"$make_image" "$root/images/boot.img" "$overlay"
 	install -D "$root/bin/busybox" "$root/tmp/initramfs/bin/true"

@@ -1,10 +1,10 @@
 # Compiles each list of system calls, NAME.def, into the seccomp filter in $(OBJ)/NAME.h.
 
 # The target's headers give the constants, and the result is compiled for this machine.
-$(OBJ)/%.seccomp: %.def tools/build/seccomp_compile.c | $(HOST_CHECKED)
+$(OBJ)/%.seccomp: %.def tools/dev/build/seccomp_compile.c | $(HOST_CHECKED)
 	@mkdir -p $(@D)
 	$(call say,CC)$(CC) $(LANGUAGE) -DRULES='"$<"' -MMD -MP -MF $@.d -MT $@ -E -o $@.i \
-		tools/build/seccomp_compile.c && $(BUILD_CC) $(WARNINGS) -o $@ $@.i -lseccomp
+		tools/dev/build/seccomp_compile.c && $(BUILD_CC) $(WARNINGS) -o $@ $@.i -lseccomp
 
 $(OBJ)/%.h: $(OBJ)/%.seccomp
 	$(call say,BPF)$< >$@

@@ -10,7 +10,7 @@ FOREIGN_ON_arm64 := vmm/arch/x86_64/% $(shell grep -l x86_64/ tests/vmm/*.c)
 UNIT_SOURCES := $(if $(CROSS),,$(filter-out $(FOREIGN_ON_$(ARCH)), \
 	$(shell find $(UNIT_FOLDERS:%=tests/%) -name '*.c' 2>/dev/null)))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(UNIT_SOURCES)))
-UNDER_TEST := $(filter-out %/main.c %_test.c tools/build/% tools/lab/% tools/package/% $(FOREIGN_ON_$(ARCH)), \
+UNDER_TEST := $(filter-out %/main.c %_test.c tools/dev/% tools/lab/% $(FOREIGN_ON_$(ARCH)), \
 	$(shell find $(UNIT_FOLDERS) -name '*.c' 2>/dev/null) $(UNIT_SOURCES))
 
 $(CHECKED)/%.o: %.c

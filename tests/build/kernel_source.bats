@@ -8,7 +8,7 @@ setup() {
 	cd "$BATS_TEST_TMPDIR" || return
 	mkdir mirror
 	echo 'the source' >mirror/linux-1.0.tar.xz
-	cp "$TOOLS/build/kernel-source.sh" .
+	cp "$TOOLS/dev/build/kernel-source.sh" .
 	(cd mirror && sha256sum linux-1.0.tar.xz) >linux.sha256
 	python3 -um http.server --bind 127.0.0.1 --directory mirror 0 &>requests 3>&- &
 	server_pid=$!
@@ -57,5 +57,5 @@ assert_nothing_kept() { [ -z "$(find cache -type f ! -name '*.lock')" ]; }
 }
 
 @test "the real pin is a release of Linux 6.12" {
-	grep -xE '[0-9a-f]{64}  linux-6\.12\.[0-9]+\.tar\.xz' "$TOOLS/build/linux.sha256"
+	grep -xE '[0-9a-f]{64}  linux-6\.12\.[0-9]+\.tar\.xz' "$TOOLS/dev/build/linux.sha256"
 }

@@ -26,7 +26,7 @@ setup() {
 on() {
 	tr ';' '\n' <<<"$1" >os-release
 	unshare --map-root-user --mount sh -ec 'mount --bind os-release /etc/os-release; exec "$@"' sh \
-		${USER_ID:+unshare --map-user="$USER_ID"} "$TOOLS/build/packages.sh" "${@:2}"
+		${USER_ID:+unshare --map-user="$USER_ID"} "$TOOLS/dev/build/packages.sh" "${@:2}"
 }
 
 @test "each family installs just what is missing, by its own names and with its own manager" {
@@ -84,7 +84,7 @@ on() {
 }
 
 @test "every row of the table has a name, or a dash, for each manager" {
-	run -0 awk '/^[^#]/ && NF != 4' "$TOOLS/build/packages.txt"
+	run -0 awk '/^[^#]/ && NF != 4' "$TOOLS/dev/build/packages.txt"
 	[ -z "$output" ]
 }
 

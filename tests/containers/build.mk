@@ -2,8 +2,8 @@
 
 CONTAINERS_IMAGE := $(BUILD)/tests/containers/debian.img
 
-$(CONTAINERS_IMAGE): tools/build/debian-image.sh
-	@tools/build/packages.sh image
+$(CONTAINERS_IMAGE): tools/dev/build/debian-image.sh
+	@tools/dev/build/packages.sh image
 	$(call say,IMG)PACKAGES='docker.io bubblewrap chromium' $< $@
 
 # ONLY works as for `make e2e`.

@@ -7,9 +7,9 @@ $(OBJ)/overlay/usr/local/bin/%: tests/e2e/guest/%.c
 	@mkdir -p $(@D)
 	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(GUEST_HEADERS) -Wall -O2 -static -s -o $@ $<
 
-$(BUILD)/tests/guest.img: $(GUEST_PROGRAMS) tools/build/busybox-image.sh
+$(BUILD)/tests/guest.img: $(GUEST_PROGRAMS) tools/dev/build/busybox-image.sh
 	@mkdir -p $(OBJ)/overlay $(BUILD)/tests/host
-	$(call say,IMG)tools/build/busybox-image.sh $@ $(OBJ)/overlay
+	$(call say,IMG)tools/dev/build/busybox-image.sh $@ $(OBJ)/overlay
 
 $(BUILD)/tests/host/%: tests/e2e/host/%.c $(LIB)/libtinyvm.so $(BUILD)/include/tinyvm.h
 	@mkdir -p $(@D)

@@ -38,7 +38,7 @@ CHOSEN_FUZZERS := $(if $(ONLY),$(ONLY:%=$(BUILD)/tests/fuzz/%_fuzz),$(FUZZERS))
 
 .PHONY: fuzz coverage
 fuzz:
-	@tools/build/packages.sh build test
+	@tools/dev/build/packages.sh build test
 	@+$(SUBMAKE) $(CHOSEN_FUZZERS)
 	@status=0; for fuzzer in $(CHOSEN_FUZZERS); do \
 		tests/fuzz/run.sh $$fuzzer $(SECONDS_EACH) || status=1; done; exit $$status
@@ -47,7 +47,7 @@ fuzz:
 COVERED := $(patsubst $(BUILD)/%,$(BUILD)/coverage/%,$(filter $(BUILD)/tests/devices/% %/devices_fuzz,$(UNIT_TESTS)))
 
 coverage:
-	@tools/build/packages.sh build test
+	@tools/dev/build/packages.sh build test
 	@+$(SUBMAKE) BUILD=$(BUILD)/coverage CC='$(FUZZ_CC) -Wno-gnu' \
 		SANITIZE='-fprofile-instr-generate -fcoverage-mapping' \
 		UNDER_TEST='$(filter common/% devices/% tests/common/% tests/devices/%,$(UNDER_TEST))' \

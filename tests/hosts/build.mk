@@ -3,6 +3,6 @@
 # make test-hosts ONLY='intel fedora' runs those rows.
 .PHONY: test-hosts
 test-hosts:
-	@tools/build/packages.sh build test image hosts
+	@tools/dev/build/packages.sh build test image hosts
 	@+$(SUBMAKE) $(E2E_NEEDS)
 	@tests/hosts/run.sh $(BUILD) $(ONLY)

@@ -32,7 +32,7 @@ copy_tree() {
 [ -d "$root" ] || bootstrap
 copy_tree
 # The guest kernels are those of this machine's source, so that no row needs to download it.
-cp -u "$("$SOURCE/tools/build/kernel-source.sh")" "$root/linux.tar.xz"
+cp -u "$("$SOURCE/tools/dev/build/kernel-source.sh")" "$root/linux.tar.xz"
 cp /etc/resolv.conf /etc/hosts "$root/etc"
 # After a mere chroot the kernel would refuse to make user namespaces.
 # shellcheck disable=SC2016 # expanded in the namespace

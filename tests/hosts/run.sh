@@ -109,7 +109,7 @@ row_gcc-11() {
 # As on Arch, liburing and inih have no static form here.
 row_clang() {
 	lend_kernels trixie
-	in_root trixie "tools/build/packages.sh build dist
+	in_root trixie "tools/dev/build/packages.sh build dist
 		apt-get install -qq --no-install-recommends clang >/dev/null
 		rm -f /usr/lib/*/lib{uring,inih}.a
 		make -j\$(nproc) CC=clang WERROR=1 $BORROWED
@@ -119,7 +119,7 @@ row_clang() {
 
 row_debian-next() {
 	lend_kernels testing
-	in_root testing "tools/build/packages.sh build; make -j\$(nproc) WERROR=1 $BORROWED; $SMOKE"
+	in_root testing "tools/dev/build/packages.sh build; make -j\$(nproc) WERROR=1 $BORROWED; $SMOKE"
 }
 
 # A first `make run`, kernel and all, and then the tests: the newest gcc, glibc, QEMU and Linux.
@@ -133,7 +133,7 @@ row_debian-unstable() {
 row_arm64-unstable() {
 	make ARCH=arm64 -j"$(nproc)"
 	lend_kernels sid arm64
-	in_root sid "tools/build/packages.sh build cross
+	in_root sid "tools/dev/build/packages.sh build cross
 		make ARCH=arm64 -j\$(nproc) WERROR=1 ${BORROWED//build/build/arm64}
 		${SMOKE/build/build/arm64}"
 }

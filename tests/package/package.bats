@@ -56,7 +56,7 @@ offers() (
 	local program page word
 	for program in tinyvm tinyvm-lab; do
 		page=$(manual "$INSTALLED/share/man/man1/$program.1")
-		run -0 "$SOURCE/tools/package/help.sh" "$INSTALLED/bin/$program"
+		run -0 "$SOURCE/tools/dev/package/help.sh" "$INSTALLED/bin/$program"
 		while read -r word; do
 			[[ $page == *"$word"* ]]
 		done < <(grep -oP '^Usage: \K.*|--[a-z-]+' <<<"$output")

@@ -3,5 +3,5 @@
 
 @test "the command reference has today's options; make reference mends it" {
 	cd "$BATS_TEST_DIRNAME/../.."
-	tools/package/reference.sh build/bin/tinyvm docs/command.md | diff docs/command.md -
+	tools/dev/package/reference.sh build/bin/tinyvm docs/command.md | diff docs/command.md -
 }

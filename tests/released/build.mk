@@ -19,6 +19,6 @@ $(RELEASED)/bin/tinyvm: tests/released/build.mk
 # ONLY works as for `make e2e`.
 .PHONY: test-released
 test-released:
-	@tools/build/packages.sh build test
+	@tools/dev/build/packages.sh build test
 	@+$(SUBMAKE) all $(BUILD)/tests/guest.img $(RELEASED)/bin/tinyvm
 	@tests/e2e/run.sh $(BUILD) tests/released $(ONLY)

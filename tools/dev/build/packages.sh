@@ -11,7 +11,7 @@ TABLE=${BASH_SOURCE[0]%/*}/packages.txt
 declare -A COLUMN=([apt]=2 [dnf]=3 [pacman]=4)
 
 # shellcheck source=tools/lab/distribution.sh
-. "${BASH_SOURCE[0]%/*}/../lab/distribution.sh"
+. "${BASH_SOURCE[0]%/*}/../../lab/distribution.sh"
 
 die() {
 	echo "packages.sh: $*" >&2

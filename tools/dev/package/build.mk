@@ -12,28 +12,28 @@ PRODUCTS += $(MAN)/man1/tinyvm.1 $(MAN)/man1/tinyvm-lab.1 $(MAN)/man3/libtinyvm.
 endif
 
 # Every --help of a program, from which its manual and its completion are made.
-$(OBJ)/%.help: $(BIN)/% tools/package/help.sh
-	$(call say,GEN)tools/package/help.sh $< >$@
+$(OBJ)/%.help: $(BIN)/% tools/dev/package/help.sh
+	$(call say,GEN)tools/dev/package/help.sh $< >$@
 $(OBJ)/tinyvm.help: $(filter $(LIBEXEC)/%,$(PRODUCTS))
 
 # A recipe that runs the awk programs among the prerequisites over the other ones.
 generate = $(call say,GEN)mkdir -p $(@D) && awk -v version=$(VERSION) \
 	$(addprefix -f ,$(filter %.awk,$^)) $(filter-out %.awk,$^) >$@
 
-$(MAN)/man1/%.1: $(addprefix tools/package/,roff.awk help_to_man.awk) $(OBJ)/%.help tools/package/%.1.in
+$(MAN)/man1/%.1: $(addprefix tools/dev/package/,roff.awk help_to_man.awk) $(OBJ)/%.help tools/dev/package/%.1.in
 	$(generate)
 
-$(MAN)/man3/libtinyvm.3: $(addprefix tools/package/,roff.awk header_to_man.awk) sandbox/tinyvm.h \
-		tools/package/libtinyvm.3.in
+$(MAN)/man3/libtinyvm.3: $(addprefix tools/dev/package/,roff.awk header_to_man.awk) sandbox/tinyvm.h \
+		tools/dev/package/libtinyvm.3.in
 	$(generate)
 
-$(COMPLETION): tools/package/help_to_completion.awk $(OBJ)/tinyvm.help tools/package/completion.bash
+$(COMPLETION): tools/dev/package/help_to_completion.awk $(OBJ)/tinyvm.help tools/dev/package/completion.bash
 	$(generate)
 
-$(LIB)/pkgconfig/tinyvm.pc: tools/package/tinyvm.pc.in Makefile
+$(LIB)/pkgconfig/tinyvm.pc: tools/dev/package/tinyvm.pc.in Makefile
 	$(call say,GEN)mkdir -p $(@D) && sed s/@VERSION@/$(VERSION)/ $< >$@
 
-$(NOTICES): tools/package/notices.sh tools/package/origin.sh $(SHARE)/kernels/default/vmlinux $(SHARE)/images/busybox.img
+$(NOTICES): tools/dev/package/notices.sh tools/dev/package/origin.sh $(SHARE)/kernels/default/vmlinux $(SHARE)/images/busybox.img
 	$(call say,GEN)$< $(SHARE)/kernels/default/config $(@D)
 
 $(PAGES): $(BUILD)/share/doc/tinyvm/%: docs/%
@@ -48,18 +48,18 @@ install deb: export RELINK = $(CC) $(filter-out -MMD -MP,$(COMPILE)) -r -nostdli
 	$(filter-out %/spawn.o,$(LIBRARY_OBJECTS)) $(OBJ)/common.a
 
 install: all
-	@tools/package/install.sh install $(BUILD)
+	@tools/dev/package/install.sh install $(BUILD)
 
 uninstall:
-	@tools/package/install.sh uninstall
+	@tools/dev/package/install.sh uninstall
 
 deb: all
-	@tools/package/deb.sh $(BUILD) $(VERSION)
+	@tools/dev/package/deb.sh $(BUILD) $(VERSION)
 
 DIST := $(BUILD)/tinyvm-$(VERSION)-$(ARCH).tar.xz
 DIST_PARTS := $(OBJ)/dist/launcher $(OBJ)/dist/libtinyvm.so
 
-$(OBJ)/dist/launcher: tools/package/launcher.c
+$(OBJ)/dist/launcher: tools/dev/package/launcher.c
 	@mkdir -p $(@D)
 	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -o $@ $<
 
@@ -68,11 +68,11 @@ $(OBJ)/dist/libtinyvm.so: $(LIBRARY_OBJECTS) $(OBJ)/common.a sandbox/tinyvm.map
 	$(call say,LD)$(LINK_LIBRARY) -Wl,-rpath,'$$ORIGIN/tinyvm'
 
 dist:
-	@tools/build/packages.sh $(PACKAGE_GROUPS) dist
+	@tools/dev/build/packages.sh $(PACKAGE_GROUPS) dist
 	@+$(SUBMAKE) all $(DIST_PARTS)
-	@tools/package/dist.sh $(BUILD) $(DIST_PARTS) $(DIST)
+	@tools/dev/package/dist.sh $(BUILD) $(DIST_PARTS) $(DIST)
 
 # `make reference` brings docs/command.md up to date with the option table. A test checks that it is.
 .PHONY: reference
 reference: $(BIN)/tinyvm $(LIBEXEC)/tinyvm-bench
-	@tools/package/reference.sh $< docs/command.md >$(OBJ)/command.md && cp $(OBJ)/command.md docs
+	@tools/dev/package/reference.sh $< docs/command.md >$(OBJ)/command.md && cp $(OBJ)/command.md docs

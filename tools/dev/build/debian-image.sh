@@ -164,7 +164,7 @@ assemble() {
 build() {
 	local tool
 	for tool in mmdebstrap fakeroot mke2fs npm; do
-		hash $tool 2>/dev/null || die "$tool is missing; run tools/build/packages.sh image"
+		hash $tool 2>/dev/null || die "$tool is missing; run tools/dev/build/packages.sh image"
 	done
 	say "Building a Debian $suite image. It takes some minutes, once."
 	[ -z "$certificates" ] || say "  It will trust the CAs in $local_ca_dir; LOCAL_CA_DIR= leaves them out."

@@ -21,5 +21,5 @@ for each; do
 	has "$each" || missing+=("$each")
 done
 [ ${#missing[@]} -gt 0 ] || exit 0
-echo "This machine lacks ${missing[*]}; to install what the build needs, run: tools/build/packages.sh build" >&2
+echo "This machine lacks ${missing[*]}; to install what the build needs, run: tools/dev/build/packages.sh build" >&2
 exit 1

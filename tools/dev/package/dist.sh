@@ -11,7 +11,7 @@ umask 022
 PATH=$PATH:/usr/sbin:/sbin
 
 HERE=$(realpath "${BASH_SOURCE[0]%/*}")
-# shellcheck source=tools/package/origin.sh
+# shellcheck source=tools/dev/package/origin.sh
 . "$HERE/origin.sh"
 
 die() {
@@ -88,7 +88,7 @@ add_notices() {
 
 [ $# -eq 4 ] || die "usage: dist.sh BUILD LAUNCHER LIBRARY TARBALL"
 build=$1 launcher=$2 library=$3 tarball=$4
-hash mke2fs skopeo 2>/dev/null || die "mke2fs or skopeo is missing; run: tools/build/packages.sh build dist"
+hash mke2fs skopeo 2>/dev/null || die "mke2fs or skopeo is missing; run: tools/dev/build/packages.sh build dist"
 name=$(basename "$tarball" .tar.xz)
 work=$(mktemp -d)
 trap 'rm -rf "$work" "$tarball.partial"' EXIT
@@ -97,7 +97,7 @@ bundle=$top/lib/tinyvm
 
 mkdir "$top"
 cp -R --sparse=always "$build"/{bin,include,lib,libexec,share} "$top"
-cp "$HERE/../../README.md" "$top"
+cp "$HERE/../../../README.md" "$top"
 ln -s share/doc/tinyvm "$top/docs"
 install -m 644 "$library" "$top/lib/libtinyvm.so.0"
 strip --strip-debug "$top"/lib/libtinyvm.{so.0,a}

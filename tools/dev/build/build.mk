@@ -7,9 +7,9 @@ FRAGMENTS_containers := $(FRAGMENTS_default) containers
 
 # $(eval $(call kernel,NAME)) builds one from FRAGMENTS_NAME.
 define kernel
-$(SHARE)/kernels/$(1)/vmlinux: $(FRAGMENTS_$(1):%=guest-kernel-config/%.config) tools/build/kernel.sh \
+$(SHARE)/kernels/$(1)/vmlinux: $(FRAGMENTS_$(1):%=guest-kernel-config/%.config) tools/dev/build/kernel.sh \
 		$(if $(KERNEL_SOURCE),FORCE)
-	$$(call say,KERN)tools/build/kernel.sh $$(@D) $$(filter %.config,$$^)
+	$$(call say,KERN)tools/dev/build/kernel.sh $$(@D) $$(filter %.config,$$^)
 endef
 
 $(foreach name,default min containers,$(eval $(call kernel,$(name))))
@@ -20,4 +20,4 @@ PRODUCTS += $(wildcard $(SHARE)/kernels/containers/vmlinux)
 containers-kernel: $(SHARE)/kernels/containers/vmlinux
 
 .PHONY: FORCE containers-kernel
-include tools/build/images.mk
+include tools/dev/build/images.mk

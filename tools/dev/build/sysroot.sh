@@ -12,11 +12,11 @@ die() {
 }
 
 # shellcheck source=tools/lab/distribution.sh
-. "${BASH_SOURCE[0]%/*}/../lab/distribution.sh"
+. "${BASH_SOURCE[0]%/*}/../../lab/distribution.sh"
 # shellcheck source=tools/lab/download.sh
-. "${BASH_SOURCE[0]%/*}/../lab/download.sh"
+. "${BASH_SOURCE[0]%/*}/../../lab/download.sh"
 # shellcheck source=tools/lab/apt.sh
-. "${BASH_SOURCE[0]%/*}/../lab/apt.sh"
+. "${BASH_SOURCE[0]%/*}/../../lab/apt.sh"
 
 # Links to absolute paths would lead out of the directory.
 make_links_relative() {

@@ -20,7 +20,7 @@ export SUITES := e2e
 
 # make brings an included file up to date before anything else.
 include $(BUILD)/sysroot.mk
-$(BUILD)/sysroot.mk: tools/build/sysroot.sh tools/build/packages.txt \
+$(BUILD)/sysroot.mk: tools/dev/build/sysroot.sh tools/dev/build/packages.txt \
 		$(if $(wildcard $(SYSROOT)/usr),,$(if $(MAKE_RESTARTS),,FORCE))
 	@mkdir -p $(@D) && $< $(SYSROOT)
 	@sed -E 's#/usr/(include|lib)/#$(SYSROOT)&#g' $(SYSROOT)/usr/lib/*-musl/musl-gcc.specs \

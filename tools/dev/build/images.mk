@@ -2,7 +2,7 @@
 
 PRODUCTS += $(SHARE)/images/busybox.img
 
-$(SHARE)/images/busybox.img: tools/build/busybox-image.sh
+$(SHARE)/images/busybox.img: tools/dev/build/busybox-image.sh
 	$(call say,IMG)$< $@
 
 # make cannot see that a setting changed, so naming one asks the script, whose cache knows.
@@ -10,6 +10,6 @@ ROOTFS_SETTINGS := PACKAGES CLAUDE_VERSION IMAGE_SIZE SUITE LOCAL_CA_DIR REFRESH
 ROOTFS_NAMED := $(filter-out undefined,$(foreach name,$(ROOTFS_SETTINGS),$(origin $(name))))
 
 .PHONY: rootfs-settings
-rootfs.img: tools/build/debian-image.sh $(if $(ROOTFS_NAMED),rootfs-settings)
-	@tools/build/packages.sh image
+rootfs.img: tools/dev/build/debian-image.sh $(if $(ROOTFS_NAMED),rootfs-settings)
+	@tools/dev/build/packages.sh image
 	$(call say,IMG)$< $@

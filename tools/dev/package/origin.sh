@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 # shellcheck source=tools/lab/distribution.sh
-. "${BASH_SOURCE[0]%/*}/../lab/distribution.sh"
+. "${BASH_SOURCE[0]%/*}/../../lab/distribution.sh"
 read_distribution
 
 # Prints the name of the file's package, or fails.

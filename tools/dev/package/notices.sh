@@ -9,7 +9,7 @@ set -euo pipefail
 config=$1
 output=$2
 
-# shellcheck source=tools/package/origin.sh
+# shellcheck source=tools/dev/package/origin.sh
 . "${BASH_SOURCE[0]%/*}/origin.sh"
 
 # keep_text NAME FILE... copies the first that this distribution has.
@@ -44,7 +44,7 @@ keep_text LGPL-2.1 /usr/share/common-licenses/LGPL-2.1 /usr/share/licenses/{spdx
 		This build of tinyvm contains the following work of others, to which tinyvm adds no patch.
 		The licence texts are in licenses/. snapshot.debian.org keeps every version of a Debian
 		source package. If you pass this build on, the GPL and the LGPL oblige you to offer that
-		source too, and tinyvm's, whose tools/build has the scripts that build and link it.
+		source too, and tinyvm's, whose tools/dev/build has the scripts that build and link it.
 	END
 	notice "Linux $linux" GPL-2.0-only 'share/tinyvm/kernels, each with its config' \
 		https://www.kernel.org "$linux_source" "$upstream"
