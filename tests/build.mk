@@ -8,7 +8,7 @@ UNIT_FOLDERS := common devices vmm services init sandbox tools
 FOREIGN_ON_x86_64 := $(shell grep -l arm64/kvm.h vmm/arch/arm64/*.c)
 FOREIGN_ON_arm64 := vmm/arch/x86_64/% $(shell grep -l x86_64/ tests/vmm/*.c)
 UNIT_SOURCES := $(if $(CROSS),,$(filter-out $(FOREIGN_ON_$(ARCH)), \
-	$(shell find $(UNIT_FOLDERS:%=tests/%) -name '*.c' 2>/dev/null)))
+	$(shell find $(UNIT_FOLDERS:%=tests/%) tests/support -name '*.c' 2>/dev/null)))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(UNIT_SOURCES)))
 UNDER_TEST := $(filter-out %/main.c %_test.c tools/dev/% tools/lab/% $(FOREIGN_ON_$(ARCH)), \
 	$(shell find $(UNIT_FOLDERS) -name '*.c' 2>/dev/null) $(UNIT_SOURCES))

@@ -1,5 +1,5 @@
 /* Byte queues and readers. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 TEST(a_queue_matches_a_model_and_stays_near_the_size_of_its_contents)
 {

@@ -1,5 +1,5 @@
 /* Error texts are one printable line that keeps its cause. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 TEST(context_goes_in_front_and_the_code_is_kept)
 {

@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "common/frame.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static struct buf wire, in;
 static struct frame frame;

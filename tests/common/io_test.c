@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "common/io.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 TEST(a_file_is_read_whole_up_to_its_limit)
 {

@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "common/loop.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static struct loop loop;
 static struct loop_timer timers[3];

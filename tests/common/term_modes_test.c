@@ -1,6 +1,6 @@
 /* Terminal modes are followed through a program's output. */
 #include "common/term_modes.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static void expect(const char *output, const char *replayed, const char *undone)
 {

@@ -5,7 +5,7 @@
 
 #include "common/io.h"
 #include "common/tree.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static const struct timespec then[2] = {{1000, 1}, {1234567890, 987654321}};
 static struct buf wire;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/virtio.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 #define DRIVER_RAM_BYTES (8 * MIB)
 #define DRIVER_INDIRECT VIRTIO_FEATURE(VIRTIO_RING_F_INDIRECT_DESC)

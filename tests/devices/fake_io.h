@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/hostio.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 #define FAKE_IO_MAX_LOG 2048
 

@@ -1,7 +1,7 @@
 /* The ring's own allow-list, tried as code that had taken over the monitor would try it. */
 #include "devices/hostio_uring.c" /* NOLINT(bugprone-suspicious-include): to reach the ring */
 
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static struct loop loop;
 static struct hostio *io;

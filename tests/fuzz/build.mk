@@ -50,6 +50,6 @@ coverage:
 	@tools/dev/build/packages.sh build test
 	@+$(SUBMAKE) BUILD=$(BUILD)/coverage CC='$(FUZZ_CC) -Wno-gnu' \
 		SANITIZE='-fprofile-instr-generate -fcoverage-mapping' \
-		UNDER_TEST='$(filter common/% devices/% tests/common/% tests/devices/%,$(UNDER_TEST))' \
+		UNDER_TEST='$(filter common/% devices/% tests/common/% tests/support/% tests/devices/%,$(UNDER_TEST))' \
 		UNDER_FUZZ='$(filter common/% devices/% %/machine.c,$(UNDER_FUZZ))' $(COVERED)
 	@tests/fuzz/coverage.sh $(BUILD)/coverage $(COVERED)

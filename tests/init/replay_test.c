@@ -1,6 +1,6 @@
 /* A command's replay buffer, against a record of all that was ever written. */
 #include "init/replay.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static struct replay replay;
 static uint8_t history[2 * MIB], streams[2 * MIB];

@@ -2,7 +2,7 @@
 #include "init/wall_clock.h"
 
 #include "common/util.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 #define TODAY_NS (1800000000 * NS_PER_S)
 

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "sandbox/keeper/keeper.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}, .monitor_fd = -1};
 static int watcher_fd;

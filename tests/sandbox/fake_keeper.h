@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sandbox/record.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 /* What it does on the connections of commands, in the order in which they come. */
 enum fake_command {

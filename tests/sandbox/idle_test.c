@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "sandbox/keeper/keeper.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}, .monitor_fd = -1};
 

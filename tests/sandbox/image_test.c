@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "sandbox/image.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static uint8_t disk[8 * KIB];
 

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "sandbox/config.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 #define HEAD "[sandbox]\n"
 #define NO_BREAK "\xc2\xa0"

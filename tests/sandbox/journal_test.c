@@ -3,7 +3,7 @@
 
 #include "sandbox/journal.h"
 #include "sandbox/store.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static struct journal journal;
 static struct buf heard;

@@ -1,6 +1,6 @@
 /* Records, and their JSON. */
 #include "sandbox/record.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static tinyvm_record record;
 

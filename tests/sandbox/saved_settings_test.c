@@ -1,6 +1,6 @@
 /* What a clone inherits from its snapshot's settings. */
 #include "sandbox/saved.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static tinyvm_config saved, given;
 

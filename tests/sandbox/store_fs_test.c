@@ -4,7 +4,7 @@
 #include <sys/vfs.h>
 
 #include "sandbox/store.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static bool fills_holes;
 

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "sandbox/store.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static struct store store;
 static struct claim claim;

@@ -1,6 +1,6 @@
 /* The option table, and the forms that its values take. */
 #include "sandbox/config.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 static tinyvm_config config;
 

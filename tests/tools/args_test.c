@@ -1,5 +1,5 @@
 /* The command line: options, operands and the guest's command. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "tools/tinyvm/cli.h"
 
 static const struct own_option own[] = {{'f', "force", NULL, "Force"}, {0}};

@@ -1,5 +1,5 @@
 /* The detach keys are found in typed input, and all else reaches the guest. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "tools/tinyvm/terminal.h"
 
 #define CTRL_P "\020"

@@ -1,5 +1,5 @@
 /* Telling a halted arm64 kernel from an idle one, through page tables that the guest controls. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "vmm/arch/arm64/arm64.h"
 
 #define MASKED 0x3c5

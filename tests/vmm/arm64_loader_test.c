@@ -1,7 +1,7 @@
 /* The arm64 kernel loader, on small made-up kernels. */
 #include <elf.h>
 
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "vmm/arch/arm64/arm64.h"
 
 #define RAM_BYTES (4 * MIB)

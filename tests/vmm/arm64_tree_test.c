@@ -1,7 +1,7 @@
 /* The arm64 machine's device tree, as libfdt and dtc read it. */
 #include <libfdt.h>
 
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "vmm/arch/arm64/arm64.h"
 
 static struct arm64_machine machine;

@@ -1,5 +1,5 @@
 /* What a guest is told of CPUs that the lab does not have, and which saved guests they can run. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "vmm/arch/x86_64/x86.h"
 
 #define AMX_TILE (1U << 24)

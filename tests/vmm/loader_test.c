@@ -2,7 +2,7 @@
 #include <asm/bootparam.h>
 #include <elf.h>
 
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "vmm/arch/x86_64/x86.h"
 
 #define RAM_BYTES (4 * MIB)

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/monitor_proto.h"
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 /* It ends in part of a chunk. */
 #define RAM_BYTES (3 * MEMORY_CHUNK_BYTES + MIB)

@@ -1,5 +1,5 @@
 /* The MP table, read back as a kernel reads it. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "vmm/arch/x86_64/x86.h"
 
 static uint8_t ram[X86_MP_TABLE + KIB];

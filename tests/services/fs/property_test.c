@@ -2,7 +2,7 @@
 #include <fnmatch.h>
 #include <ftw.h>
 
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 #include "tests/services/fs/client.h"
 
 #define SEEDS scaled(4, 12)

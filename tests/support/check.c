@@ -1,5 +1,5 @@
 /* Runs a file's tests, and keeps their scratch directory and seed. */
-#include "tests/common/check.h"
+#include "tests/support/check.h"
 
 #include <ftw.h>
 #include <limits.h>
