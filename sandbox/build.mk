@@ -1,7 +1,8 @@
 # libtinyvm, shared and static, and the keeper.
 
 SONAME := libtinyvm.so.0
-LIBRARY_OBJECTS := $(call objects,$(wildcard sandbox/*.c))
+LIBRARY_SOURCES := $(wildcard $(patsubst %,sandbox/%/*.c,settings state images client project doctor))
+LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
 LINK_LIBRARY = $(CC) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script,sandbox/tinyvm.map,-z,defs \
 	-o $@ $(filter %.o %.a,$^) -linih
 
@@ -28,3 +29,5 @@ PRODUCTS += $(LIB)/libtinyvm.so $(LIB)/libtinyvm.a $(BUILD)/include/tinyvm.h
 
 $(eval $(call program,$(LIBEXEC)/tinyvm-keeper,$(wildcard sandbox/keeper/*.c),$$(call static_if_possible,inih)))
 $(LIBEXEC)/tinyvm-keeper: $(OBJ)/sandbox.a
+
+include sandbox/project/profiles/build.mk

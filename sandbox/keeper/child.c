@@ -7,7 +7,7 @@
 
 #include "common/confine.h"
 #include "sandbox/keeper/keeper.h"
-#include "sandbox/spawn.h"
+#include "sandbox/settings/install.h"
 
 #define MAX_CHILDREN 8
 #define FIRST_OWN_FD 3

@@ -6,10 +6,10 @@
 
 #include "common/loop.h"
 #include "common/monitor_proto.h"
-#include "sandbox/config.h"
-#include "sandbox/journal.h"
-#include "sandbox/keeper_proto.h"
-#include "sandbox/saved.h"
+#include "sandbox/settings/config.h"
+#include "sandbox/state/journal.h"
+#include "sandbox/state/keeper_proto.h"
+#include "sandbox/state/saved_machine.h"
 
 /* A confined process. Of its stderr lines, the last that is not a warning explains its death. */
 struct child {

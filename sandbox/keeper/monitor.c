@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 #include "common/io.h"
-#include "sandbox/image.h"
+#include "sandbox/images/disk_file.h"
 #include "sandbox/keeper/keeper.h"
-#include "sandbox/spawn.h"
+#include "sandbox/settings/install.h"
 
 /* A monitor that stops reading must not hang the keeper. */
 #define SEND_PATIENCE_S 30

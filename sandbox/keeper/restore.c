@@ -6,7 +6,7 @@
 #include <sys/file.h>
 
 #include "sandbox/keeper/keeper.h"
-#include "sandbox/share_links.h"
+#include "sandbox/settings/share_links.h"
 
 static int lock_fd = -1;
 

@@ -6,7 +6,7 @@
 
 #include "common/fs_proto.h"
 #include "sandbox/keeper/keeper.h"
-#include "sandbox/share_links.h"
+#include "sandbox/settings/share_links.h"
 
 static struct child server;
 

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 
 #include "common/layer.h"
-#include "sandbox/image.h"
-#include "sandbox/image_store.h"
+#include "sandbox/images/disk_file.h"
+#include "sandbox/images/image_store.h"
 #include "sandbox/keeper/keeper.h"
 
 /* Shared with the monitor, whose I/O ring can keep a file open, and so locked, past its exit. */

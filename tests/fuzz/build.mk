@@ -4,10 +4,10 @@ FUZZ_CC := clang
 FUZZED := $(OBJ)/fuzzed
 FUZZERS := $(if $(filter x86_64,$(ARCH)),$(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*_fuzz.c)))
 # Leaves out what no fuzzer may reach, and so need not be compiled again: KVM, libslirp and TLS.
-UNDER_FUZZ := $(filter-out %/main.c %_fuzz.c \
+UNDER_FUZZ := $(filter-out %/main.c %_fuzz.c services/import/% \
 	$(addprefix services/net/,nat.c resolv_reader.c dns_forward.c allow_list_filter.c) \
 	$(addprefix services/broker/,authority.c connection.c dial.c stream.c tls.c trust.c), \
-	$(wildcard common/*.c devices/*.c sandbox/*.c sandbox/keeper/*.c services/*/*.c \
+	$(wildcard common/*.c devices/*.c sandbox/*/*.c services/*/*.c \
 		vmm/state.c vmm/memory.c $(addprefix vmm/arch/x86_64/,loader.c save.c features.c) \
 		tests/fuzz/*.c))
 

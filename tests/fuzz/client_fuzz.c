@@ -4,7 +4,7 @@
 
 #include "common/agent_proto.h"
 #include "common/term_modes.h"
-#include "sandbox/handle.h"
+#include "sandbox/client/handle.h"
 #include "tests/fuzz/fuzz.h"
 
 /* A mode and a time, between an entry's name and its target. */

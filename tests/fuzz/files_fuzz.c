@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include "common/layer.h"
-#include "sandbox/image.h"
-#include "sandbox/journal.h"
-#include "sandbox/store.h"
+#include "sandbox/images/disk_file.h"
+#include "sandbox/state/journal.h"
+#include "sandbox/state/store.h"
 #include "tests/fuzz/fuzz.h"
 #include "vmm/arch/x86_64/x86.h"
 

@@ -1,7 +1,7 @@
 /* Settings as people type them: INI files, each option's value, share patterns and proxies. */
 #include <sys/stat.h>
 
-#include "sandbox/config.h"
+#include "sandbox/settings/config.h"
 #include "services/broker/proxy.h"
 #include "services/fs/rules.h"
 #include "tests/fuzz/fuzz.h"

@@ -7,7 +7,7 @@
 #include "devices/balloon.h"
 #include "devices/serial.h"
 #include "devices/vsock.h"
-#include "sandbox/saved.h"
+#include "sandbox/state/saved_machine.h"
 #include "tests/fuzz/fuzz.h"
 #include "vmm/arch/x86_64/x86.h"
 

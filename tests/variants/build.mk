@@ -24,7 +24,7 @@ $(RACED)/vmm/main.o: $(OBJ)/vmm/syscalls.h
 $(RACED)/vmm/restore_filter.o: $(OBJ)/vmm/restore_syscalls.h
 $(VARIANTS)/raced/tinyvm-monitor: \
 	$(call raced,vmm/*.c vmm/arch/$(ARCH)/*.c devices/*.c tests/variants/unconfined.c)
-$(VARIANTS)/raced/embed_crowd: $(call raced,tests/e2e/host/embed_crowd.c sandbox/*.c)
+$(VARIANTS)/raced/embed_crowd: $(call raced,tests/e2e/host/embed_crowd.c $(LIBRARY_SOURCES))
 $(VARIANTS)/raced/racy: $(call raced,tests/variants/racy.c)
 $(VARIANTS)/raced/%: $(call raced,common/*.c)
 	@mkdir -p $(@D)

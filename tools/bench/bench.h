@@ -7,7 +7,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "sandbox/config.h"
+#include "sandbox/settings/config.h"
 #include "tools/bench/stats.h"
 
 #define BENCH_MAX_RUNS 100000

@@ -1,7 +1,7 @@
 /* Puts text from anywhere into a report so that it stays text. */
 #pragma once
 
-#include "sandbox/record.h"
+#include "common/record.h"
 
 /* A quoted field (RFC 4180). One that a spreadsheet would run as a formula gets a leading '. */
 void escape_csv(struct buf *out, const char *text);

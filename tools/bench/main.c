@@ -4,7 +4,7 @@
 
 #include "common/agent_proto.h"
 #include "common/io.h"
-#include "sandbox/spawn.h"
+#include "sandbox/settings/install.h"
 #include "tools/bench/bench.h"
 
 static report_fn *const reports[FORMAT_COUNT] = {report_table, report_json, report_csv, report_svg};

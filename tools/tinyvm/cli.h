@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "common/agent_proto.h"
-#include "sandbox/config.h"
+#include "sandbox/settings/config.h"
 
 /* An option of the command itself, rather than a setting of a sandbox. */
 struct own_option {

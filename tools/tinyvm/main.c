@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "sandbox/spawn.h"
+#include "sandbox/settings/install.h"
 #include "tools/tinyvm/cli.h"
 
 void say(const char *format, ...)

@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 
 #include "common/io.h"
-#include "sandbox/spawn.h"
-#include "sandbox/values.h"
+#include "sandbox/settings/install.h"
+#include "sandbox/settings/values.h"
 #include "tools/tinyvm/cli.h"
 
 #define GUEST_WORKSPACE "/workspace"

@@ -44,8 +44,8 @@ install uninstall: export PREFIX := $(PREFIX)
 install uninstall: export DESTDIR := $(DESTDIR)
 # A program that is linked statically cannot tell where the library came from, so the installed
 # archive is made anew with the prefix in it.
-install deb: export RELINK = $(CC) $(filter-out -MMD -MP,$(COMPILE)) -r -nostdlib sandbox/spawn.c \
-	$(filter-out %/spawn.o,$(LIBRARY_OBJECTS)) $(OBJ)/common.a
+install deb: export RELINK = $(CC) $(filter-out -MMD -MP,$(COMPILE)) -r -nostdlib sandbox/settings/install.c \
+	$(filter-out %/install.o,$(LIBRARY_OBJECTS)) $(OBJ)/common.a
 
 install: all
 	@tools/dev/package/install.sh install $(BUILD)

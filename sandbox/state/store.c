@@ -1,0 +1,258 @@
+/* Finds, locks, writes and deletes sandboxes' directories. */
+#include "sandbox/state/store.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "common/io.h"
+
+#define LOCK_FILE "lock"
+#define RECORD_MAGIC "TVMSTATE"
+#define RECORD_MAGIC_BYTES 8
+#define RECORD_VERSION 1
+#define MAX_RECORD_BYTES (16 * MIB)
+#define MAX_HOME_BYTES (PATH_MAX - 256)
+#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+
+int store_locate(struct store *store, struct error *err)
+{
+	static const char *const places[][2] = {{"TINYVM_HOME", ""},
+						{"XDG_STATE_HOME", "/tinyvm"},
+						{"HOME", "/.local/state/tinyvm"}};
+
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+		const char *dir = getenv(places[i][0]);
+
+		if (!dir || !*dir || (i && *dir != '/'))
+			continue;
+		AUTO_FREE char *cwd = *dir == '/' ? NULL : getcwd(NULL, 0);
+
+		if ((*dir != '/' && !cwd) ||
+		    snprintf(store->home, MAX_HOME_BYTES, "%s%s%s%s", cwd ? cwd : "",
+			     cwd ? "/" : "", dir, places[i][1]) >= MAX_HOME_BYTES)
+			return error_set(err, ENAMETOOLONG, "set %s to a shorter, absolute path",
+					 places[i][0]);
+		return 0;
+	}
+	return error_set(err, ENOENT, "there is nowhere to keep state; set HOME or TINYVM_HOME");
+}
+
+static const char *area_of(const struct store *store)
+{
+	return store->is_snapshot ? STORE_SNAPSHOTS : STORE_SANDBOXES;
+}
+
+const char *store_path(const struct store *store, const char *file, char path[PATH_MAX])
+{
+	snprintf(path, PATH_MAX, "%.*s/%s/%s%s%.64s", MAX_HOME_BYTES, store->home, area_of(store),
+		 store->name, *file ? "/" : "", file);
+	return path;
+}
+
+int store_open_area(const struct store *store, const char *area, struct error *err)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%.*s/%.64s/", MAX_HOME_BYTES, store->home, area);
+	int fd = open(path, DIRECTORY_FLAGS), cause = 0;
+
+	for (char *slash = path; fd < 0 && (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		if (mkdir(path, 0700) < 0 && errno != EEXIST && !cause)
+			cause = errno;
+		*slash = '/';
+	}
+	if (fd < 0 && (fd = open(path, DIRECTORY_FLAGS)) < 0)
+		return error_set(
+			err, cause ? cause : errno,
+			"cannot keep state in %s: %s; set TINYVM_HOME to a directory of your own",
+			store->home, strerror(cause ? cause : errno));
+	return fd;
+}
+
+/* 1 if it is ours; 0 if it was deleted under us. */
+static int try_claim(int area_fd, const char *name, bool create, struct claim *claim)
+{
+	struct flock whole = {.l_type = F_WRLCK};
+	struct stat info, named;
+
+	bool made = create && mkdirat(area_fd, name, 0700) == 0;
+
+	if (create && !made && errno != EEXIST)
+		return -1;
+	claim->dir_fd = openat(area_fd, name, DIRECTORY_FLAGS | O_NOFOLLOW);
+	if (claim->dir_fd >= 0)
+		claim->lock_fd =
+			openat(claim->dir_fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	if (claim->lock_fd < 0) {
+		int cause = errno;
+
+		if (made)
+			unlinkat(area_fd, name, AT_REMOVEDIR);
+		errno = cause;
+		return create && errno == ENOENT ? 0 : -1;
+	}
+	if (fcntl(claim->lock_fd, F_OFD_SETLK, &whole) < 0 || fstat(claim->lock_fd, &info) < 0)
+		return -1;
+	/* By its name, because on NFS a file that is deleted while open keeps a link. */
+	return fstatat(claim->dir_fd, LOCK_FILE, &named, 0) == 0 && named.st_ino == info.st_ino;
+}
+
+int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err)
+{
+	AUTO_CLOSE int area_fd = store_open_area(store, area_of(store), err);
+	int result = 0;
+
+	*claim = (struct claim){-1, -1};
+	if (area_fd < 0)
+		return -1;
+	for (int tries = 0; !result && tries < 100; tries++) {
+		result = try_claim(area_fd, store->name, create, claim);
+		if (result <= 0)
+			store_release(claim);
+	}
+	if (result > 0)
+		return 0;
+	if (errno == EAGAIN || (errno == EACCES && store_is_locked(store)))
+		return error_set(err, EBUSY, "sandbox '%s' is already running", store->name);
+	if (errno == ENOENT && !create)
+		return error_set(err, ENOENT,
+				 "there is no sandbox named '%s'; `tinyvm ls` lists them",
+				 store->name);
+	return error_sys(err, "cannot set up '%s' in %s/%s", store->name, store->home,
+			 area_of(store));
+}
+
+void store_release(struct claim *claim)
+{
+	int saved = errno;
+
+	/* A child that another thread is starting may share the descriptor for a moment. */
+	if (claim->lock_fd >= 0)
+		fcntl(claim->lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+	close_fd(&claim->lock_fd);
+	close_fd(&claim->dir_fd);
+	errno = saved;
+}
+
+int store_empty(const struct claim *claim, struct error *err)
+{
+	/* The settings go first, and for good: without them, what is left is only debris. */
+	if (unlinkat(claim->dir_fd, STORE_SETTINGS, 0) == 0)
+		fsync(claim->dir_fd);
+	DIR *dir = fdopendir(openat(claim->dir_fd, ".", DIRECTORY_FLAGS));
+	const struct dirent *entry;
+	int result = dir ? 0 : error_sys(err, "cannot list the sandbox's directory");
+
+	while (dir && (entry = readdir(dir))) {
+		const char *name = entry->d_name;
+
+		/* What NFS has renamed to .nfs* goes by itself, when its last user closes it. */
+		if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
+		    strncmp(name, ".nfs", strlen(".nfs")) != 0 && strcmp(name, LOCK_FILE) != 0 &&
+		    unlinkat(claim->dir_fd, name, 0) < 0)
+			result = error_sys(err, "cannot delete the sandbox's %s", name);
+	}
+	if (dir)
+		closedir(dir);
+	return result;
+}
+
+int store_delete(const struct store *store, struct claim *claim, struct error *err)
+{
+	char path[PATH_MAX];
+	int result = store_empty(claim, err);
+
+	unlinkat(claim->dir_fd, LOCK_FILE, 0);
+	store_release(claim);
+	/* It fails if someone has already claimed the name again. */
+	rmdir(store_path(store, "", path));
+	return result;
+}
+
+bool store_is_locked(const struct store *store)
+{
+	char path[PATH_MAX];
+	struct flock whole = {.l_type = F_WRLCK};
+	int saved = errno;
+	AUTO_CLOSE int fd = open(store_path(store, LOCK_FILE, path), O_RDONLY | O_CLOEXEC);
+	bool locked = fd >= 0 && fcntl(fd, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+
+	errno = saved;
+	return locked;
+}
+
+bool store_has(const struct store *store, const char *file)
+{
+	char path[PATH_MAX];
+
+	return access(store_path(store, file, path), F_OK) == 0;
+}
+
+int store_write_record(int dir_fd, const char *file, const tinyvm_record *record, struct error *err)
+{
+	char passing[80];
+
+	snprintf(passing, sizeof(passing), "%.64s.new", file);
+	AUTO_CLOSE int fd = openat(dir_fd, passing, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	AUTO_BUF struct buf bytes = {0};
+
+	buf_put(&bytes, RECORD_MAGIC, RECORD_MAGIC_BYTES);
+	buf_put_u32(&bytes, RECORD_VERSION);
+	buf_put_u32(&bytes, (uint32_t)buf_size(&record->entries));
+	buf_put(&bytes, buf_data(&record->entries), buf_size(&record->entries));
+	if (fd >= 0 && !bytes.failed && !record->entries.failed &&
+	    io_write_all(fd, buf_data(&bytes), buf_size(&bytes)) == 0 && fsync(fd) == 0 &&
+	    renameat(dir_fd, passing, dir_fd, file) == 0 && fsync(dir_fd) == 0)
+		return 0;
+	error_sys(err, "cannot store the sandbox's %s", file);
+	unlinkat(dir_fd, passing, 0);
+	return -1;
+}
+
+int store_read_record(const struct store *store, const char *file, tinyvm_record *record,
+		      struct error *err)
+{
+	char path[PATH_MAX];
+	AUTO_BUF struct buf bytes = {0};
+
+	if (io_read_file(AT_FDCWD, store_path(store, file, path), MAX_RECORD_BYTES, &bytes) < 0)
+		return error_sys(err, "cannot read %s", path);
+	struct reader fields = {.data = buf_data(&bytes), .size_bytes = buf_size(&bytes)};
+	const char *magic = reader_bytes(&fields, RECORD_MAGIC_BYTES);
+	uint32_t version = reader_u32(&fields), size_bytes = reader_u32(&fields);
+	bool ours = !fields.failed && !memcmp(magic, RECORD_MAGIC, RECORD_MAGIC_BYTES);
+
+	if (ours && version != RECORD_VERSION)
+		return error_set(err, ENOTSUP, "%s has format version %u; use a newer tinyvm", path,
+				 version);
+	if (!ours || size_bytes != fields.size_bytes || !record_add_all(record, "", fields))
+		return error_set(err, EINVAL, "%s is damaged; restore it, or `tinyvm %srm %s`",
+				 path, store->is_snapshot ? "snapshot " : "", store->name);
+	return 0;
+}
+
+int store_socket(int dir_fd, const char *file, bool listening, int type_flags)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | type_flags, 0);
+
+	/* The directory's own path may be too long for a socket's address. */
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/thread-self/fd/%d/%.64s",
+		 dir_fd, file);
+	if (fd < 0)
+		return -1;
+	if (listening && (bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+			  listen(fd, SOMAXCONN) < 0))
+		return -1;
+	while (!listening && connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
+		if (errno != EINTR)
+			return -1;
+	}
+	return take_fd(&fd);
+}

@@ -1,0 +1,88 @@
+/*
+ * The state directory, which docs/formats.md lays out.
+ *
+ * Whoever changes a sandbox's directory holds its lock. A sandbox exists while that lock is held
+ * or its settings are stored; any other directory is debris.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "common/record.h"
+#include "sandbox/settings/values.h"
+
+#define STORE_SANDBOXES "sandboxes"
+#define STORE_SNAPSHOTS "snapshots"
+#define STORE_BASES "bases"
+
+/* In a sandbox's directory. */
+#define STORE_SOCKET "control.sock"
+#define STORE_SETTINGS "settings"
+#define STORE_OUTCOME "outcome"
+#define STORE_BASE "base.img"
+#define STORE_FROZEN "frozen"
+#define STORE_LAYER "layer"
+#define STORE_BROKER "broker"
+#define STORE_LOG "log"
+#define STORE_OLD_LOG "log.old"
+/* In a snapshot's too, and in a sandbox's while it is hibernated. */
+#define STORE_MANIFEST "manifest"
+#define STORE_STATE "state"
+#define STORE_MEMORY "memory"
+/* And a session's number: how much of its output a client had when the sandbox was hibernated. */
+#define STORE_OFFSET_PREFIX "offset-"
+
+struct store {
+	char home[PATH_MAX];
+	char name[NAME_MAX_BYTES + 1];
+	bool is_snapshot;
+};
+
+/* A locked sandbox directory. */
+struct claim {
+	int dir_fd, lock_fd;
+};
+
+/* Takes the home from the environment. Creates nothing. */
+int store_locate(struct store *store, struct error *err);
+/* The sandbox's directory, or a file in it. */
+const char *store_path(const struct store *store, const char *file, char path[PATH_MAX]);
+/* Opens, making it if need be, a directory of the home. Returns the descriptor. */
+int store_open_area(const struct store *store, const char *area, struct error *err);
+
+/* Fails with EBUSY if it is locked and, without `create`, with ENOENT if it is not there. */
+int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err);
+void store_release(struct claim *claim);
+/* Deletes all but the lock. */
+int store_empty(const struct claim *claim, struct error *err);
+/* Deletes the directory, and releases it. */
+int store_delete(const struct store *store, struct claim *claim, struct error *err);
+
+bool store_is_locked(const struct store *store);
+bool store_has(const struct store *store, const char *file);
+
+/* Replaces the file whole or not at all, and syncs it. */
+int store_write_record(int dir_fd, const char *file, const tinyvm_record *record,
+		       struct error *err);
+int store_read_record(const struct store *store, const char *file, tinyvm_record *record,
+		      struct error *err);
+
+/* Connects a new socket to the directory's socket of that name, or binds it. Sets errno. */
+int store_socket(int dir_fd, const char *file, bool listening, int type_flags);
+
+/* store_fs.c: what the home's file system must be able to do. */
+
+/* Fails, naming TINYVM_HOME, if a sparse file in this directory would take up its whole size. */
+int store_check_holes(const struct store *store, int dir_fd, struct error *err);
+/* A file with no name, on the file system of the sandbox whose directory this is. */
+int store_open_scratch(const struct store *store, int dir_fd, struct error *err);
+
+/* base.c: the copies of images that named sandboxes share, counted by their hard links. */
+
+int base_link(const struct store *store, int image_fd, int dir_fd, struct error *err);
+/* Gives a file that never changes one more name, or where that cannot be done a copy. */
+int base_adopt(int fd, int dir_fd, const char *file, struct error *err);
+/* Into an empty file, with a hole wherever the source has one or a chunk of zeros. Sets errno. */
+int base_copy_sparse(int from_fd, int to_fd);
+/* Deletes those that no sandbox uses, and lists them under "removed". */
+void base_collect(const struct store *store, tinyvm_record *removed);

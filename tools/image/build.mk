@@ -1,6 +1,0 @@
-# tinyvm-import, a program of its own so that its libraries add nothing to any other's start-up.
-
-$(eval $(call program,$(LIBEXEC)/tinyvm-import,$(wildcard tools/image/*.c), \
-	-pie -larchive -lext2fs -lcom_err -ljansson -lcrypto -lz))
-$(eval $(call confined,tools/image/main.c,tools/image/syscalls.def))
-$(LIBEXEC)/tinyvm-import: $(OBJ)/sandbox.a
