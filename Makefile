@@ -111,9 +111,12 @@ test soak:
 	@+$(SUBMAKE) $(E2E_NEEDS) $(UNIT_TESTS)
 	@tests/run.sh $(BUILD) $(UNIT_TESTS)
 
+LAYERED_OBJECTS := $(call objects,$(wildcard sandbox/*/*.c)) \
+	$(patsubst %.c,$(GUEST_OBJ)/%.o,$(wildcard init/*.c))
 lint:
 	@tools/dev/build/packages.sh build cross arm64 lint
-	@+$(SUBMAKE) $(GENERATED_HEADERS)
+	@+$(SUBMAKE) $(GENERATED_HEADERS) $(LAYERED_OBJECTS)
+	@tools/dev/build/layers.sh $(LAYERED_OBJECTS)
 	@tools/dev/build/lint.sh $(LANGUAGE) -idirafter sandbox
 
 clean:

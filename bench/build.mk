@@ -9,9 +9,9 @@ $(BENCH)/bench-%: bench/%.c
 	@mkdir -p $(@D)
 	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -o $@ $<
 
-$(BENCH)/pause: $(call objects,bench/pause.c tools/bench/stats.c) $(OBJ)/sandbox.a $(OBJ)/common.a
+$(BENCH)/pause: $(call objects,bench/pause.c tools/bench/stats.c) $(LIB)/libtinyvm.a $(OBJ)/common.a
 	@mkdir -p $(@D)
-	$(call say,LD)$(CC) $(LINK) -o $@ $^ -linih -lm
+	$(call say,LD)$(CC) $(LINK) -o $@ $^ -linih -ljansson -lm
 
 $(BENCH)/9p/vmlinux: $(SHARE)/kernels/default/vmlinux bench/9p.config
 	$(call say,KERN)tools/dev/build/kernel.sh $(@D) \

@@ -25,8 +25,9 @@
  */
 #define AGENT_STDIN_WINDOW_BYTES (256 * KIB)
 /* From the first signal of a time-out or a lost client to SIGKILL. */
-#define AGENT_FALLBACK_MARK '=' /* in front of a variable that the sandbox's own beats */
 #define AGENT_KILL_DELAY_MS 2000
+#define AGENT_FALLBACK_MARK '=' /* in front of a variable that the sandbox's own beats */
+#define AGENT_MAX_SESSIONS 1024
 
 enum agent_frame {
 	/* The first frame of a connection. */
@@ -35,6 +36,9 @@ enum agent_frame {
 	AGENT_GET = 3,
 	AGENT_PUT = 4,
 	AGENT_KERNEL_LOG = 5,
+	AGENT_LIST_SESSIONS = 6,
+	AGENT_SIGNAL_SESSION = 7,
+	AGENT_DIAL = 8,
 	/* To a session. */
 	AGENT_STDIN = 16,
 	AGENT_STDIN_EOF = 17,
@@ -49,6 +53,10 @@ enum agent_frame {
 	AGENT_SKIPPED = 36,
 	AGENT_EXIT = 37,
 	AGENT_ERROR = 38,
+	AGENT_DONE = 39,
+	AGENT_SESSION = 40,
+	AGENT_FILE_INFO = 41,
+	AGENT_FILE_CHANGE = 42,
 	/* A file tree, in either direction. */
 	TREE_FILE = 48,
 	TREE_DATA = 49,
@@ -73,14 +81,24 @@ enum agent_frame {
 	LINK_DOWN = 85,
 	LINK_IDLE = 86,
 	LINK_ASK_TIME = 87,
+	/* More first frames, which all have the fields of struct file_request. */
+	FILE_STAT = 96,
+	FILE_LIST = 97,
+	FILE_MKDIR = 98,
+	FILE_RENAME = 99,
+	FILE_REMOVE = 100,
+	FILE_READ = 101,
+	FILE_WRITE = 102,
+	FILE_WATCH = 103,
 };
 
-/* Flags of EXEC, ATTACH and STARTED. */
+/* Flags of EXEC, ATTACH, STARTED and SESSION. */
 enum {
 	AGENT_TTY = 1,
 	AGENT_DETACHED = 2,
 	AGENT_MAIN = 4, /* the command that the sandbox was started for */
 	AGENT_READ_ONLY = 8,
+	AGENT_ENDED = 16,
 };
 
 /* Flags of EXIT. */
@@ -98,11 +116,53 @@ enum {
 	STATUS_SIGNAL_BASE = 128,
 };
 
-static inline void agent_put_error(struct buf *out, uint32_t status, const char *text)
+/* Flags of the FILE_ frames. */
+enum {
+	FILE_FOLLOW = 1,
+	FILE_PARENTS = 2,
+	FILE_RECURSIVE = 4,
+	FILE_NO_REPLACE = 8,
+	FILE_APPEND = 16,
+};
+
+struct file_request {
+	const char *user, *workdir; /* empty for the sandbox's own */
+	const char *path, *new_path;
+	uint32_t flags, mode;
+};
+
+/* The first field of FILE_CHANGE. */
+enum file_change {
+	CHANGE_CREATED,
+	CHANGE_WRITTEN,
+	CHANGE_ATTRIBUTES,
+	CHANGE_REMOVED,
+	CHANGE_RENAMED_FROM,
+	CHANGE_RENAMED_TO,
+	CHANGE_OVERFLOW,
+};
+
+/* The text comes twice: as it is, for clients of the first release, and then as a whole error. */
+static inline void agent_put_error(struct buf *out, uint32_t status, const struct error *err)
 {
 	size_t begun = frame_begin(out, AGENT_ERROR);
+	char line[ERROR_LINE_BYTES];
 
 	buf_put_u32(out, status);
-	buf_put_string(out, text);
+	buf_put_string(out, err->text);
+	buf_put_string(out, error_encode(err, line));
 	frame_end(out, begun);
+}
+
+/* Returns the status. An agent of the first release gives no code, so the error gets `old_code`. */
+static inline uint32_t agent_take_error(struct reader *payload, int old_code, struct error *err)
+{
+	uint32_t status = reader_u32(payload);
+	const char *text = reader_string(payload);
+
+	if (payload->size_bytes)
+		error_decode_untrusted(err, reader_string(payload), EREMOTEIO);
+	else
+		error_set(err, old_code, "%s", text);
+	return status;
 }

@@ -57,8 +57,9 @@
  */
 enum broker_message {
 	BROKER_ALLOW = 'A', /* from the keeper: one more rule; answered by OK or ERROR, in order */
+	BROKER_DENY = 'D',  /* likewise: one rule fewer */
 	BROKER_OK = 'K',
-	BROKER_ERROR = 'E', /* a line for the user */
+	BROKER_ERROR = 'E', /* as error_encode writes it */
 	BROKER_ENV = 'V',   /* NAME=PLACEHOLDER, for the environment of the guest's commands */
 	BROKER_CA = 'C',    /* a certificate in PEM, for the guest to trust */
 	/*

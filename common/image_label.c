@@ -11,7 +11,7 @@
 #define HEADER_BYTES 16
 
 /* An image may come from anywhere, so its label decides no key and no kind. */
-static bool take_known(tinyvm_record *label, struct reader entries)
+static bool take_known(struct record *label, struct reader entries)
 {
 	static const char *const texts[] = {"source", "id", "user", "workdir"};
 	static const char *const lists[] = {"env", "entrypoint", "cmd"};
@@ -19,20 +19,20 @@ static bool take_known(tinyvm_record *label, struct reader entries)
 
 	while (record_next(&entries, &entry)) {
 		for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
-			if (!strcmp(entry.key, texts[i]) && !tinyvm_record_get(label, texts[i], 0))
+			if (!strcmp(entry.key, texts[i]) && !record_get(label, texts[i], 0))
 				record_add(label, RECORD_TEXT, entry.key, entry.value);
 		}
 		for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
 			if (!strcmp(entry.key, lists[i]))
 				record_add(label, RECORD_ITEM, entry.key, entry.value);
 		}
-		if (!strcmp(entry.key, "created") && !tinyvm_record_get(label, "created", 0))
+		if (!strcmp(entry.key, "created") && !record_get(label, "created", 0))
 			record_add_number(label, "created", strtoull(entry.value, NULL, 10));
 	}
 	return !entries.failed && !label->entries.failed;
 }
 
-int image_label_read(int fd, const char *path, uint64_t *size_bytes, tinyvm_record *label,
+int image_label_read(int fd, const char *path, uint64_t *size_bytes, struct record *label,
 		     struct error *err)
 {
 	uint8_t bytes[HEADER_BYTES];
@@ -63,7 +63,7 @@ int image_label_read(int fd, const char *path, uint64_t *size_bytes, tinyvm_reco
 	return 0;
 }
 
-int image_label_write(int fd, uint64_t disk_bytes, tinyvm_record *label, struct error *err)
+int image_label_write(int fd, uint64_t disk_bytes, struct record *label, struct error *err)
 {
 	record_remove(label, "created");
 	record_add_number(label, "created", clock_ns(CLOCK_REALTIME) / NS_PER_S);

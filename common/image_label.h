@@ -6,7 +6,7 @@
 #define IMAGE_LABEL_BYTES (128 * KIB)
 
 /* Takes the size of the file, and leaves that of the disk. Without a label, adds no entry. */
-int image_label_read(int fd, const char *path, uint64_t *size_bytes, tinyvm_record *label,
+int image_label_read(int fd, const char *path, uint64_t *size_bytes, struct record *label,
 		     struct error *err);
 /* Dates the label, ends the file with it, and syncs that. */
-int image_label_write(int fd, uint64_t disk_bytes, tinyvm_record *label, struct error *err);
+int image_label_write(int fd, uint64_t disk_bytes, struct record *label, struct error *err);

@@ -18,12 +18,12 @@ enum {
 enum import_stage {
 	IMPORT_DOWNLOADING,
 	IMPORT_UNPACKING,
-	IMPORT_ENDED, /* with `err`, whose code is 0 if the image is whole and synced */
+	IMPORT_ENDED, /* with `error`, whose code is 0 if the image is whole and synced */
 };
 
 /* Sent several times a second. */
 struct import_report {
 	enum import_stage stage;
 	uint64_t done_bytes, total_bytes; /* the total is 0 if it is not known */
-	struct error err;
+	char error[ERROR_LINE_BYTES];
 };

@@ -7,7 +7,6 @@
 #include "common/util.h"
 
 #define MONITOR_SOCKET_FD 3
-#define MONITOR_STATUS_NO_KVM 2	    /* its exit status on a host that cannot run a guest */
 #define MONITOR_WARNING "warning: " /* starts a line that is not fatal */
 #define MONITOR_MAX_CPUS 32
 #define MONITOR_MAX_DISKS 9

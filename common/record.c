@@ -5,19 +5,19 @@
 #include <stdio.h>
 #include <string.h>
 
-void record_clear(tinyvm_record *record)
+void record_clear(struct record *record)
 {
 	buf_free(&record->entries);
 }
 
-void record_add(tinyvm_record *record, enum record_kind kind, const char *key, const char *value)
+void record_add(struct record *record, enum record_kind kind, const char *key, const char *value)
 {
 	buf_put_u8(&record->entries, kind);
 	buf_put_string(&record->entries, key);
 	buf_put_string(&record->entries, value);
 }
 
-void record_add_number(tinyvm_record *record, const char *key, uint64_t value)
+void record_add_number(struct record *record, const char *key, uint64_t value)
 {
 	char text[24];
 
@@ -25,7 +25,12 @@ void record_add_number(tinyvm_record *record, const char *key, uint64_t value)
 	record_add(record, RECORD_LITERAL, key, text);
 }
 
-void record_add_text(tinyvm_record *record, const char *key, const char *format, ...)
+void record_add_switch(struct record *record, const char *key, bool is_on)
+{
+	record_add(record, RECORD_LITERAL, key, is_on ? "true" : "false");
+}
+
+void record_add_text(struct record *record, const char *key, const char *format, ...)
 {
 	char *text;
 	va_list args;
@@ -42,7 +47,7 @@ void record_add_text(tinyvm_record *record, const char *key, const char *format,
 	free(text);
 }
 
-struct reader record_reader(const tinyvm_record *record)
+struct reader record_reader(const struct record *record)
 {
 	return (struct reader){.data = buf_data(&record->entries),
 			       .size_bytes = buf_size(&record->entries)};
@@ -58,7 +63,7 @@ bool record_next(struct reader *entries, struct record_entry *entry)
 	return !entries->failed;
 }
 
-bool record_add_all(tinyvm_record *record, const char *prefix, struct reader entries)
+bool record_add_all(struct record *record, const char *prefix, struct reader entries)
 {
 	struct record_entry entry;
 
@@ -71,7 +76,17 @@ bool record_add_all(tinyvm_record *record, const char *prefix, struct reader ent
 	return !entries.failed;
 }
 
-void record_remove(tinyvm_record *record, const char *key)
+void record_add_group(struct record *record, const struct record *from, const char *prefix)
+{
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(from); record_next(&all, &entry);) {
+		if (!strncmp(entry.key, prefix, strlen(prefix)))
+			record_add(record, entry.kind, entry.key + strlen(prefix), entry.value);
+	}
+}
+
+void record_remove(struct record *record, const char *key)
 {
 	struct reader entries = record_reader(record);
 	struct record_entry entry;
@@ -87,7 +102,7 @@ void record_remove(tinyvm_record *record, const char *key)
 	record->entries.end = kept;
 }
 
-const char *tinyvm_record_get(const tinyvm_record *record, const char *key, size_t index)
+const char *record_get(const struct record *record, const char *key, size_t index)
 {
 	struct reader entries = record_reader(record);
 	struct record_entry entry;
@@ -99,48 +114,14 @@ const char *tinyvm_record_get(const tinyvm_record *record, const char *key, size
 	return NULL;
 }
 
-const char *tinyvm_record_entry(const tinyvm_record *record, size_t index, const char **value)
+const char *record_text(const struct record *record, const char *key)
 {
-	struct reader entries = record_reader(record);
-	struct record_entry entry;
-
-	while (record_next(&entries, &entry)) {
-		if (!index--) {
-			*value = entry.value;
-			return entry.key;
-		}
-	}
-	return NULL;
-}
-
-const char *record_text(const tinyvm_record *record, const char *key)
-{
-	const char *value = tinyvm_record_get(record, key, 0);
+	const char *value = record_get(record, key, 0);
 
 	return value ? value : "";
 }
 
-uint64_t record_number(const tinyvm_record *record, const char *key)
+uint64_t record_number(const struct record *record, const char *key)
 {
 	return strtoull(record_text(record, key), NULL, 10);
-}
-
-tinyvm_record *record_export(tinyvm_record *record, struct error *err)
-{
-	tinyvm_record *moved = record->entries.failed ? NULL : malloc(sizeof(*moved));
-
-	if (!moved) {
-		error_set(err, ENOMEM, "out of memory");
-		return NULL;
-	}
-	*moved = *record;
-	*record = (tinyvm_record){0};
-	return moved;
-}
-
-void tinyvm_record_free(tinyvm_record *record)
-{
-	if (record)
-		record_clear(record);
-	free(record);
 }

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 
 #include "common/buf.h"
-#include "sandbox/api.h"
+#include "common/error.h"
 
 /* How an entry appears in JSON. */
 enum record_kind {
@@ -18,7 +18,7 @@ enum record_kind {
 };
 
 /* Zero-initialise it. Running out of memory sets `entries.failed`. */
-struct tinyvm_record {
+struct record {
 	struct buf entries;
 };
 
@@ -27,27 +27,26 @@ struct record_entry {
 	const char *key, *value;
 };
 
-void record_clear(tinyvm_record *record);
+void record_clear(struct record *record);
 #define AUTO_RECORD __attribute__((cleanup(record_clear)))
 
 /* Neither string may point into the record. */
-void record_add(tinyvm_record *record, enum record_kind kind, const char *key, const char *value);
-void record_add_number(tinyvm_record *record, const char *key, uint64_t value);
-void record_add_text(tinyvm_record *record, const char *key, const char *format, ...)
+void record_add(struct record *record, enum record_kind kind, const char *key, const char *value);
+void record_add_number(struct record *record, const char *key, uint64_t value);
+void record_add_switch(struct record *record, const char *key, bool is_on);
+void record_add_text(struct record *record, const char *key, const char *format, ...)
 	PRINTF_LIKE(3);
 /* Appends entries in their byte form, each key behind a prefix. False if they are garbled. */
-bool record_add_all(tinyvm_record *record, const char *prefix, struct reader entries);
-void record_remove(tinyvm_record *record, const char *key);
+bool record_add_all(struct record *record, const char *prefix, struct reader entries);
+/* Appends the entries whose keys start with the prefix, without it. */
+void record_add_group(struct record *record, const struct record *from, const char *prefix);
+void record_remove(struct record *record, const char *key);
 
-struct reader record_reader(const tinyvm_record *record);
+struct reader record_reader(const struct record *record);
 bool record_next(struct reader *entries, struct record_entry *entry);
+/* The index-th value of a key, or NULL. */
+const char *record_get(const struct record *record, const char *key, size_t index);
 /* The first value, or "". */
-const char *record_text(const tinyvm_record *record, const char *key);
+const char *record_text(const struct record *record, const char *key);
 /* The first value, or 0. */
-uint64_t record_number(const tinyvm_record *record, const char *key);
-
-/* Moves the entries to a record that the library's caller frees. */
-tinyvm_record *record_export(tinyvm_record *record, struct error *err);
-
-/* Appends a JSON string. Bytes that are not UTF-8 become U+FFFD. */
-void json_put_string(struct buf *out, const char *text, size_t size_bytes);
+uint64_t record_number(const struct record *record, const char *key);

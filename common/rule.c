@@ -189,6 +189,13 @@ int rule_parse_binding(struct rule_binding *binding, const char *text, struct er
 	return 0;
 }
 
+bool rule_equals(const struct rule *a, const struct rule *b)
+{
+	return strcmp(a->name, b->name) == 0 && a->wildcard == b->wildcard &&
+	       IN6_ARE_ADDR_EQUAL(&a->address, &b->address) && a->prefix_bits == b->prefix_bits &&
+	       a->port == b->port;
+}
+
 bool rule_matches_name(const struct rule *rule, const char *name)
 {
 	size_t length = strlen(name);

@@ -40,6 +40,8 @@ int rule_parse_binding(struct rule_binding *binding, const char *text, struct er
  */
 bool rule_canonical_name(char name[RULE_NAME_BYTES], const char *text, size_t size_bytes);
 
+/* Whether two rules are the same, however each was spelt. */
+bool rule_equals(const struct rule *a, const struct rule *b);
 /* The name must be canonical. */
 bool rule_matches_name(const struct rule *rule, const char *name);
 bool rule_matches_address(const struct rule *rule, const struct in6_addr *address);

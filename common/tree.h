@@ -17,6 +17,7 @@ struct tree_copy {
 	void (*progress)(struct tree_copy *copy); /* optional */
 	uint64_t entries, bytes;
 	uint64_t skipped; /* devices, sockets and pipes, which are not copied */
+	bool peer_failed; /* the error is the other side's */
 	/* Of what is received. */
 	bool keep_setuid;
 	uid_t owner; /* -1: whoever runs this */

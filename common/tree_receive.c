@@ -42,8 +42,9 @@ int tree_next_frame(struct tree_copy *copy, struct frame *frame, struct error *e
 		return -1;
 	if (frame->type != AGENT_ERROR)
 		return 0;
-	reader_u32(&frame->payload);
-	return error_set(err, EREMOTEIO, "%s", reader_string(&frame->payload));
+	agent_take_error(&frame->payload, EREMOTEIO, err);
+	copy->peer_failed = true;
+	return -1;
 }
 
 static int garbled(struct error *err, const char *what)
@@ -293,7 +294,7 @@ int tree_receive(struct tree_copy *copy, const char *path, const char *source_pa
 	for (size_t i = 0; i <= receiver.depth; i++)
 		close(receiver.levels[i].fd);
 	if (result < 0)
-		return err->code == EREMOTEIO ? -1 : error_prefix(err, "%s", path);
+		return copy->peer_failed ? -1 : error_prefix(err, "%s", path);
 	if (tree_next_frame(copy, &frame, err) < 0)
 		return -1;
 	copy->skipped = reader_u32(&frame.payload);

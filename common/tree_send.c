@@ -192,7 +192,7 @@ int tree_send(struct tree_copy *copy, const char *path, struct error *err)
 	if (!result) {
 		frame_put_u32(&sender.out, TREE_END, (uint32_t)MIN(copy->skipped, UINT32_MAX));
 		result = flush(&sender, 0, err);
-	} else if (err->code != EREMOTEIO && err->code != ETIMEDOUT && err->code != ECONNRESET) {
+	} else if (!copy->peer_failed && err->code != ETIMEDOUT && err->code != ECONNRESET) {
 		error_prefix(err, "%s%s", path, sender.path);
 		/* Whole frames only, so that whatever is sent next is understood. */
 		flush(&sender, 0, &ignored);

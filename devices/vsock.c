@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
+#include "common/refusals.h"
 #include "devices/vsock_stream.h"
 
 enum {
@@ -139,7 +140,7 @@ static void say(int fd, const char *line)
 static void end(struct connection *conn)
 {
 	if (conn->state == CALLING)
-		say(conn->stream.fd, "ERR nothing in the guest listens on that port\n");
+		say(conn->stream.fd, "ERR " REFUSAL_NO_LISTENER "\n");
 	if (conn->state == OPEN)
 		vsock_stream_guest_shut(&conn->stream, VSOCK_SHUT_BOTH);
 	conn->state = DRAINING;
@@ -372,8 +373,7 @@ void vsock_connect(struct virtio *virtio, uint32_t guest_port, int fd)
 	struct connection *conn = has_driver ? add(vsock, ports) : NULL;
 
 	if (!conn) {
-		say(fd, has_driver ? "ERR the guest has too many connections open\n"
-				   : "ERR the guest has not started its vsock driver\n");
+		say(fd, has_driver ? "ERR " REFUSAL_TOO_MANY "\n" : "ERR " REFUSAL_NO_DRIVER "\n");
 		close(fd);
 		return;
 	}

@@ -1,4 +1,6 @@
 /* Accepts connections from the host, and starts what the first frame of each asks for. */
+#include <fcntl.h>
+#include <signal.h>
 #include <sys/klog.h>
 #include <sys/socket.h>
 
@@ -6,7 +8,9 @@
 
 #include "common/io.h"
 #include "common/tree.h"
+#include "init/files.h"
 #include "init/init.h"
+#include "init/relay.h"
 #include "init/session.h"
 
 #define KLOG_READ_ALL 3
@@ -14,10 +18,9 @@
 
 static int listener_fd;
 
-static void join(struct client *client, struct session *session)
+static int refuse_garbled(struct error *err)
 {
-	client->session = session;
-	LIST_INSERT_HEAD(&session->clients, client, in_session);
+	return error_set(err, EPROTO, "the agent was sent a garbled request");
 }
 
 static int serve_exec(struct client *client, struct reader payload, struct error *err)
@@ -31,10 +34,10 @@ static int serve_exec(struct client *client, struct reader payload, struct error
 	free(command.argv);
 	if (!session)
 		return -1;
-	join(client, session);
+	client_join(client, session);
 	client->flags = command.flags & AGENT_DETACHED;
 	if (!(command.flags & AGENT_DETACHED))
-		session->owner = client;
+		session->owner = &client->reader;
 	else if (!(command.flags & AGENT_TTY))
 		session->input_ended = true;
 	return 0;
@@ -49,22 +52,65 @@ static int serve_attach(struct client *client, struct reader payload, struct err
 	client->flags = reader_u32(&payload) & AGENT_READ_ONLY;
 	window.ws_row = reader_u16(&payload);
 	window.ws_col = reader_u16(&payload);
-	client->offset = reader_u64(&payload);
+	client->reader.offset = reader_u64(&payload);
 	if (payload.failed)
-		return error_set(err, EPROTO, "the agent was sent a garbled request");
-	if (!session && id)
-		return error_set(err, ENOENT,
-				 "there is no session %u; `tinyvm logs` shows past ones", id);
-	if (!session)
-		return error_set(err, ENOENT,
-				 "no command is running; start one with `tinyvm exec`");
-	join(client, session);
+		return refuse_garbled(err);
+	if (!session && id) {
+		error_set(err, ENOENT, "there is no session %u; the log shows past ones", id);
+		return error_for_command(err, "`tinyvm logs` shows past ones");
+	}
+	if (!session) {
+		error_set(err, ENOENT, "no command is running; start one");
+		return error_for_command(err, "start one with `tinyvm exec`");
+	}
+	client_join(client, session);
 	if (session->orphaned.deadline_ns && session->flags & AGENT_DETACHED && !client->flags) {
 		loop_timer_stop(&init_loop, &session->orphaned);
-		session->owner = client;
+		session->owner = &client->reader;
 	}
 	session_resize(session, client->flags ? (struct winsize){0} : window, true);
 	return 0;
+}
+
+static int finish(struct client *client)
+{
+	frame_put(&client->out, AGENT_DONE, NULL, 0);
+	client->closing = true;
+	return 0;
+}
+
+static int serve_signal(struct client *client, struct reader payload, struct error *err)
+{
+	uint32_t id = reader_u32(&payload), signal = reader_u32(&payload);
+	struct session *session = id ? session_find(id) : NULL;
+
+	if (payload.failed)
+		return refuse_garbled(err);
+	if (signal >= NSIG)
+		return error_set(err, EINVAL, "there is no signal %d", (int)signal);
+	if (!session || session->state > SESSION_RUNNING) {
+		error_set(err, ENOENT, "session %u is not running", id);
+		return error_for_command(err, "`tinyvm ps` lists those that are");
+	}
+	session_signal(session, (int)signal);
+	return finish(client);
+}
+
+/* In a child of init. After DONE, the connection is the stream itself. */
+static int dial(struct client *client, struct reader payload, struct error *err)
+{
+	uint16_t port = reader_u16(&payload);
+	int fd = payload.failed ? -1 : ports_connect(port);
+
+	if (fd < 0)
+		return error_set(err, ECONNREFUSED, "nothing in the guest listens on TCP port %u",
+				 port);
+	finish(client);
+	if (io_send_all(CHILD_FD, buf_data(&client->out), buf_size(&client->out)) == 0 &&
+	    io_send_all(fd, buf_data(&client->in), buf_size(&client->in)) == 0 &&
+	    fcntl(CHILD_FD, F_SETFL, 0) == 0)
+		relay(fd, CHILD_FD);
+	_exit(0);
 }
 
 static int send_kernel_log(struct buf *out, struct error *err)
@@ -90,15 +136,13 @@ static int transfer(struct client *client, struct frame *request, struct error *
 	const char *workdir = setup_get("workdir", 0);
 	struct user user;
 
-	if (request->type == AGENT_KERNEL_LOG)
-		return send_kernel_log(&client->out, err);
 	buf_put(&paths, request->payload.data, request->payload.size_bytes);
 	struct reader fields = {.data = buf_data(&paths), .size_bytes = buf_size(&paths)};
 	const char *path = reader_string(&fields);
 	const char *source_path = request->type == AGENT_PUT ? reader_string(&fields) : "";
 
 	if (fields.failed)
-		return error_set(err, EPROTO, "the agent was sent a garbled request");
+		return refuse_garbled(err);
 	if (user_find("", &user, err) < 0)
 		return -1;
 	if (chdir(workdir ? workdir : user.home) < 0 && *path != '/')
@@ -113,19 +157,30 @@ static int transfer(struct client *client, struct frame *request, struct error *
 	return 0;
 }
 
+static int work(struct client *client, struct frame *request, struct error *err)
+{
+	if (request->type == AGENT_KERNEL_LOG)
+		return send_kernel_log(&client->out, err);
+	if (request->type == AGENT_DIAL)
+		return dial(client, request->payload, err);
+	if (request->type == AGENT_GET || request->type == AGENT_PUT)
+		return transfer(client, request, err);
+	return files_serve(request, &client->in, &client->out, err) < 0 ? -1 : finish(client);
+}
+
 static int serve_in_child(struct client *client, struct frame *request, struct error *err)
 {
 	pid_t pid = fork_worker(client->fd);
 
 	if (pid)
 		return pid < 0 ? error_sys(err, "the guest cannot start a process") : 1;
-	if (transfer(client, request, err) < 0)
-		agent_put_error(&client->out, STATUS_FAILED, err->text);
+	if (work(client, request, err) < 0)
+		agent_put_error(&client->out, STATUS_FAILED, err);
 	io_send_all(CHILD_FD, buf_data(&client->out), buf_size(&client->out));
 	_exit(0);
 }
 
-bool agent_serve(struct client *client, struct frame *request)
+static bool serve(struct client *client, struct frame *request)
 {
 	struct error err;
 	int result;
@@ -137,17 +192,26 @@ bool agent_serve(struct client *client, struct frame *request)
 	case AGENT_ATTACH:
 		result = serve_attach(client, request->payload, &err);
 		break;
+	case AGENT_LIST_SESSIONS:
+		session_describe_all(&client->out);
+		result = finish(client);
+		break;
+	case AGENT_SIGNAL_SESSION:
+		result = serve_signal(client, request->payload, &err);
+		break;
 	case AGENT_GET:
 	case AGENT_PUT:
 	case AGENT_KERNEL_LOG:
+	case AGENT_DIAL:
+	case FILE_STAT ... FILE_WATCH:
 		result = serve_in_child(client, request, &err);
 		break;
 	default:
-		result = error_set(&err, EPROTO, "the agent knows no request of type %u",
+		result = error_set(&err, ENOTSUP, "the agent knows no request of type %u",
 				   request->type);
 	}
 	if (result < 0) {
-		agent_put_error(&client->out, STATUS_FAILED, err.text);
+		agent_put_error(&client->out, STATUS_FAILED, &err);
 		client->closing = true;
 	}
 	return result > 0;
@@ -164,7 +228,7 @@ static void on_connection(void *context, uint32_t events)
 	(void)events;
 	/* On a kernel with vsock loopback, a user of the guest could otherwise become root. */
 	if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST)
-		client_create(take_fd(&fd));
+		client_create(take_fd(&fd), serve);
 }
 
 int agent_listen(struct error *err)

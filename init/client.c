@@ -7,17 +7,17 @@
 
 static void on_client(void *context, uint32_t events);
 
-void client_destroy(struct client *client)
+static void client_destroy(struct client *client)
 {
 	struct session *session = client->session;
 
 	if (session) {
-		LIST_REMOVE(client, in_session);
-		if (session->owner == client) {
+		LIST_REMOVE(&client->reader, in_session);
+		if (session->owner == &client->reader) {
 			session->owner = NULL;
 			if (!client->closing || session->state != SESSION_ENDED ||
 			    buf_size(&client->out))
-				session_orphan(session, client->offset);
+				session_orphan(session, client->reader.offset);
 		}
 	}
 	loop_close(&init_loop, &client->fd);
@@ -28,7 +28,10 @@ void client_destroy(struct client *client)
 
 static void fail(struct client *client, const char *text)
 {
-	agent_put_error(&client->out, STATUS_FAILED, text);
+	struct error err;
+
+	error_set(&err, EPROTO, "%s", text);
+	agent_put_error(&client->out, STATUS_FAILED, &err);
 	client->closing = true;
 }
 
@@ -39,7 +42,7 @@ static void obey(struct client *client, struct frame *frame)
 	struct winsize window = {0};
 
 	if (frame->type == AGENT_DETACH) {
-		if (session->owner == client) {
+		if (session->owner == &client->reader) {
 			session->owner = NULL;
 			session->flags |= AGENT_DETACHED;
 		}
@@ -96,12 +99,13 @@ static void greet(struct client *client)
 	struct session *session = client->session;
 	size_t begun = frame_begin(&client->out, AGENT_STARTED);
 
-	client->offset = MIN(MAX(client->offset, session->replay.start), session->replay.end);
+	client->reader.offset =
+		MIN(MAX(client->reader.offset, session->replay.start), session->replay.end);
 	buf_put_u32(&client->out, session->id);
 	buf_put_u32(&client->out, session->flags);
-	buf_put_u64(&client->out, client->offset);
+	buf_put_u64(&client->out, client->reader.offset);
 	/* Modes that were set in output which this client will never see. */
-	if (client->offset)
+	if (client->reader.offset)
 		term_modes_replay(&session->modes, &client->out);
 	buf_put_u8(&client->out, '\0');
 	frame_end(&client->out, begun);
@@ -128,17 +132,17 @@ static void queue_next(struct client *client)
 		   buf_size(&session->input) <= AGENT_STDIN_WINDOW_BYTES / 2) {
 		frame_put_u32(out, AGENT_STDIN_TAKEN, client->unacknowledged_bytes);
 		client->unacknowledged_bytes = 0;
-	} else if (client->offset < replay->start) {
+	} else if (client->reader.offset < replay->start) {
 		begun = frame_begin(out, AGENT_SKIPPED);
-		buf_put_u64(out, replay->start - client->offset);
+		buf_put_u64(out, replay->start - client->reader.offset);
 		frame_end(out, begun);
-		client->offset = replay->start;
-	} else if (client->offset < replay->end) {
-		struct iovec data = replay_at(replay, client->offset, &stream);
+		client->reader.offset = replay->start;
+	} else if (client->reader.offset < replay->end) {
+		struct iovec data = replay_at(replay, client->reader.offset, &stream);
 
 		data.iov_len = MIN(data.iov_len, OUTPUT_FRAME_BYTES);
 		frame_put(out, stream ? AGENT_STDERR : AGENT_STDOUT, data.iov_base, data.iov_len);
-		client->offset += data.iov_len;
+		client->reader.offset += data.iov_len;
 	} else if (session->state == SESSION_ENDED) {
 		begun = frame_begin(out, AGENT_EXIT);
 		put_exit_fields(out, session);
@@ -162,7 +166,7 @@ static bool queue_due(struct client *client)
 	return size_bytes > before;
 }
 
-bool client_pump(struct client *client)
+static bool client_pump(struct client *client)
 {
 	bool moved = client->session && obey_frames(client);
 
@@ -190,7 +194,7 @@ static bool take_request(struct client *client)
 
 	if (found < 0 && error_prefix(&err, "the agent cannot go on"))
 		fail(client, err.text);
-	return found <= 0 || !agent_serve(client, &request);
+	return found <= 0 || !client->serve(client, &request);
 }
 
 static void on_client(void *context, uint32_t events)
@@ -215,7 +219,25 @@ static void on_client(void *context, uint32_t events)
 		session_pump(session);
 }
 
-void client_create(int fd)
+static bool pump_reader(struct session_reader *reader)
+{
+	return client_pump(CONTAINER_OF(reader, struct client, reader));
+}
+
+static void drop_reader(struct session_reader *reader)
+{
+	client_destroy(CONTAINER_OF(reader, struct client, reader));
+}
+
+void client_join(struct client *client, struct session *session)
+{
+	client->session = session;
+	client->reader.pump = pump_reader;
+	client->reader.drop = drop_reader;
+	LIST_INSERT_HEAD(&session->readers, &client->reader, in_session);
+}
+
+void client_create(int fd, client_serve_fn *serve)
 {
 	struct client *client = calloc(1, sizeof(*client));
 
@@ -224,6 +246,7 @@ void client_create(int fd)
 		return;
 	}
 	client->fd = fd;
+	client->serve = serve;
 	if (loop_watch(&init_loop, fd, EPOLLIN, on_client, client) < 0)
 		client_destroy(client);
 }

@@ -1,33 +1,39 @@
 /*
- * The guest's PID 1 and agent, and the map of its files. It has one thread and one event loop;
- * whatever could block runs in a child.
+ * The guest's PID 1 and agent, and the map of its files, each of which calls only those that stand
+ * above it here. It has one thread and one event loop; whatever could block runs in a child.
  */
 #pragma once
 
 #include "common/agent_proto.h"
 #include "common/loop.h"
 
+#define RUN_DIR "/run/tinyvm"
+
+/* worker.c: init's loop, and the children that leave it. */
+
 extern struct loop init_loop;
+
+/* A child of init that keeps only keep_fd, as descriptor 3. Returns as fork(2) does. */
+#define CHILD_FD 3
+pid_t fork_worker(int keep_fd);
+/* For any child of init. */
+void worker_close_from(int first_fd);
+void worker_reset_signals(void);
+
+/* paths.c */
+
+/* `flags` add to O_WRONLY. */
+int write_file(const char *path, const void *data, size_t size_bytes, int flags, mode_t mode);
+/* As mkdir -p. Sets errno. */
+int make_directories(const char *path);
 
 /* setup.c: the keeper's first frame, a list of keys and values that lasts until a restore. */
 
 int setup_keep(struct reader payload, struct error *err);
 /* The index-th value of a key, or NULL. */
 const char *setup_get(const char *key, size_t index);
-
-/* system.c */
-
-#define RUN_DIR "/run/tinyvm"
-/* `flags` add to O_WRONLY. */
-int write_file(const char *path, const void *data, size_t size_bytes, int flags, mode_t mode);
-void make_directories(const char *path);
-
-/* Mounts the root disk in place of the initramfs, and what every Linux has on top of it. */
-int system_mount(struct error *err);
-/* The host name, the files in /etc that depend on the sandbox, limits and randomness. */
-int system_configure(struct error *err);
-/* The name, randomness and CAs of a machine that has been restored. */
-int system_reconfigure(struct error *err);
+/* `given` unless it is empty, else the first value of the key, else the fallback. */
+const char *setup_or(const char *given, const char *key, const char *fallback);
 
 /* foreign.c */
 
@@ -37,14 +43,6 @@ int foreign_check(const char *path, const char *what, struct error *err);
 /* network.c */
 
 int network_configure(struct error *err);
-
-/* ports.c: the listeners behind host.internal, and connections to published ports. */
-
-#define HOST_INTERNAL_ADDRESS "127.0.0.2"
-/* In place of any earlier ones. */
-int host_ports_listen(struct error *err);
-/* Joins the host's connection with that ticket to a port of the guest's loopback. */
-void ports_forward(uint32_t ticket, uint16_t port);
 
 /* shares.c */
 
@@ -59,12 +57,27 @@ void shares_remount(void);
 /* Only if the setup has a "ca". */
 int trust_install(struct error *err);
 
+/* system.c */
+
+/* Mounts the root disk in place of the initramfs, and what every Linux has on top of it. */
+int system_mount(struct error *err);
+/* The host name, the files in /etc that depend on the sandbox, limits and randomness. */
+int system_configure(struct error *err);
+/* The name, randomness and CAs of a machine that has been restored. */
+int system_reconfigure(struct error *err);
+
 /* link.c: the connection to the keeper. */
+
+struct link_handlers {
+	void (*order)(struct frame *frame);
+	void (*restored)(void); /* there is a new link, with a new setup */
+	void (*has_room)(void);
+};
 
 /* A blocking vsock connection to a port of the host, or -1 with errno. */
 int host_connect(uint32_t port);
 /* Connects, and waits for the setup. */
-int link_open(struct error *err);
+int link_open(const struct link_handlers *handlers, struct error *err);
 /* It has been cut, as at a restore, and the loop has yet to notice. */
 bool link_is_lost(void);
 /* Says that commands are taken, or with `err` why not. The times are of now_ns(). */
@@ -74,6 +87,16 @@ struct buf *link_out(void);
 void link_flush(void);
 /* Waits until all is sent. */
 void link_drain(void);
+
+/* ports.c: the listeners behind host.internal, and connections to published ports. */
+
+#define HOST_INTERNAL_ADDRESS "127.0.0.2"
+/* In place of any earlier ones. */
+int host_ports_listen(struct error *err);
+/* A socket to a TCP port of the guest's loopback, or -1 with errno. */
+int ports_connect(uint16_t port);
+/* Joins the host's connection with that ticket to a port of the guest's loopback. */
+void ports_forward(uint32_t ticket, uint16_t port);
 
 /* clock.c */
 
@@ -87,19 +110,12 @@ void clock_correct(uint64_t host_ns, uint64_t asked_ns);
 /* For a command whose status stands for SIGKILL: its own, if `signalled`, or else a child's. */
 bool oom_is_to_blame(pid_t pid, bool signalled);
 
-/* restore.c */
-
-/* There is a new link, with a new setup. */
-void restore_take_over(void);
+/* session.h has the files that run commands, and files.h those that serve the guest's files. */
 
 /* idle.c */
 
 /* Tells the keeper, unless someone is waiting for an answer. */
 void idle_report(void);
-
-/* agent.c: accepts the host's connections and starts what each asks for. */
-
-int agent_listen(struct error *err);
 
 /* shutdown.c */
 
@@ -108,8 +124,10 @@ void shutdown_begin(uint32_t grace_ms);
 /* After children were reaped. */
 void shutdown_check(void);
 
-/* main.c */
+/* orders.c: obeys the keeper, and fits a restored machine to its new keeper. */
 
-/* A child of init that keeps only keep_fd, as descriptor 3. Returns as fork(2) does. */
-#define CHILD_FD 3
-pid_t fork_worker(int keep_fd);
+extern const struct link_handlers orders;
+
+/* agent.c: accepts the host's connections and starts what each asks for. */
+
+int agent_listen(struct error *err);

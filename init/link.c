@@ -6,11 +6,11 @@
 
 #include "common/io.h"
 #include "init/init.h"
-#include "init/session.h"
 
 /* More than can be on its way to the keeper when the machine is saved. */
 #define RESEND_BYTES (512 * KIB)
 
+static const struct link_handlers *handlers;
 static int link_fd = -1;
 static struct buf in, out;
 static struct buf recent; /* what was sent, and may not have been taken */
@@ -45,21 +45,10 @@ static void keep_only_last(uint64_t size_bytes)
 
 static void obey(struct frame *frame)
 {
-	if (frame->type == LINK_SHUT_DOWN) {
-		shutdown_begin(reader_u32(&frame->payload));
-	} else if (frame->type == LINK_FORWARD) {
-		uint32_t ticket = reader_u32(&frame->payload);
-
-		ports_forward(ticket, reader_u16(&frame->payload));
-	} else if (frame->type == LINK_TAKEN) {
+	if (frame->type == LINK_TAKEN)
 		keep_only_last(sent_bytes - reader_u64(&frame->payload));
-	} else if (frame->type == LINK_ASK_IDLE) {
-		idle_report();
-	} else if (frame->type == LINK_SET_TIME) {
-		uint64_t host_ns = reader_u64(&frame->payload);
-
-		clock_correct(host_ns, reader_u64(&frame->payload));
-	}
+	else
+		handlers->order(frame);
 }
 
 static void obey_all(void)
@@ -96,12 +85,12 @@ static void reopen(void)
 
 	loop_close(&init_loop, &link_fd);
 	buf_free(&in);
-	if (link_open(&ignored) < 0) {
+	if (link_open(handlers, &ignored) < 0) {
 		close_fd(&link_fd);
 		return;
 	}
 	take_back_unheard();
-	restore_take_over();
+	handlers->restored();
 }
 
 bool link_is_lost(void)
@@ -125,7 +114,7 @@ static void on_link(void *context, uint32_t events)
 		read_link();
 	link_flush();
 	if (events & EPOLLOUT)
-		session_log_all();
+		handlers->has_room();
 }
 
 struct buf *link_out(void)
@@ -153,7 +142,7 @@ void link_flush(void)
 void link_report_ready(uint64_t started_ns, uint64_t mounted_ns, const struct error *err)
 {
 	if (err) {
-		agent_put_error(&out, STATUS_FAILED, err->text);
+		agent_put_error(&out, STATUS_FAILED, err);
 	} else {
 		size_t begun = frame_begin(&out, LINK_READY);
 		uint64_t now = now_ns();
@@ -171,11 +160,12 @@ void link_drain(void)
 	buf_free(&out);
 }
 
-int link_open(struct error *err)
+int link_open(const struct link_handlers *given_handlers, struct error *err)
 {
 	static uint32_t opened;
 	struct frame frame;
 
+	handlers = given_handlers;
 	/* Not from the last link's port, which may still be closing. */
 	link_fd = connect_from(AGENT_LAST_ROOT_PORT - opened++ % 256, AGENT_LINK_PORT);
 	if (link_fd < 0 || io_set_nonblocking(link_fd) < 0)

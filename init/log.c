@@ -2,32 +2,23 @@
  * Tells the keeper what ran and what it printed. A session's output is rationed, so that a flood
  * neither slows the command nor pushes everything else out of the log; its end is always sent.
  */
-#include <string.h>
-
 #include "init/init.h"
 #include "init/session.h"
 
 #define BURST_BYTES MIB
 #define NS_PER_BYTE (NS_PER_S / (16 * KIB))
-#define MAX_ARGV_BYTES (4 * KIB)
 /* Output waits while the link holds this much; the last of a session is dropped at the second. */
 #define LINK_BUSY_BYTES (256 * KIB)
 #define LINK_FULL_BYTES (4 * MIB)
 
-void log_started(const struct session *session, char *const *argv)
+void log_started(const struct session *session)
 {
 	struct buf *out = link_out();
-	size_t begun = frame_begin(out, LINK_SESSION_STARTED), room = MAX_ARGV_BYTES;
+	size_t begun = frame_begin(out, LINK_SESSION_STARTED);
 
 	buf_put_u32(out, session->id);
 	buf_put_u32(out, session->flags);
-	for (; *argv && room; argv++) {
-		size_t length = strnlen(*argv, room - 1);
-
-		buf_put(out, *argv, length);
-		buf_put_u8(out, '\0');
-		room -= length + 1;
-	}
+	buf_put(out, buf_data(&session->argv), buf_size(&session->argv));
 	frame_end(out, begun);
 	link_flush();
 }
@@ -99,7 +90,7 @@ void log_ended(struct session *session)
 
 	buf_put_u32(out, session->id);
 	put_exit_fields(out, session);
-	buf_put_string(out, session->failure ? session->failure : "");
+	buf_put_string(out, session->failure ? session->failure->text : "");
 	frame_end(out, begun);
 	link_flush();
 }

@@ -10,20 +10,7 @@
 
 #define READY_RETRY_US 1000
 
-struct loop init_loop;
 static int child_fd;
-
-pid_t fork_worker(int keep_fd)
-{
-	pid_t pid = fork();
-
-	if (pid)
-		return pid;
-	dup2(keep_fd, CHILD_FD);
-	process_close_from(CHILD_FD + 1);
-	process_reset_signals();
-	return 0;
-}
 
 static void on_children(void *context, uint32_t events)
 {
@@ -89,7 +76,7 @@ int main(void)
 
 	if (getpid() != 1)
 		return ask_for_pause();
-	if (loop_init(&init_loop, &err) < 0 || link_open(&err) < 0) {
+	if (loop_init(&init_loop, &err) < 0 || link_open(&orders, &err) < 0) {
 		fprintf(stderr, "init: %s\n", err.text);
 		return EXIT_FAILURE;
 	}

@@ -56,7 +56,7 @@ int host_ports_listen(struct error *err)
 }
 
 /* A server that binds "localhost" may have taken either address. */
-static int connect_loopback(uint16_t port)
+int ports_connect(uint16_t port)
 {
 	struct sockaddr_in v4 = {AF_INET, htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 	struct sockaddr_in6 v6 = {AF_INET6, htons(port), .sin6_addr = IN6ADDR_LOOPBACK_INIT};
@@ -80,7 +80,7 @@ void ports_forward(uint32_t ticket, uint16_t port)
 
 	if (pid < 0)
 		return;
-	int fd = host_fd < 0 ? -1 : connect_loopback(port);
+	int fd = host_fd < 0 ? -1 : ports_connect(port);
 
 	if (fd >= 0)
 		relay(fd, host_fd);

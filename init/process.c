@@ -2,13 +2,10 @@
 #include "init/process.h"
 
 #include <fcntl.h>
-#include <grp.h>
-#include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <termios.h>
 
 #include "common/io.h"
@@ -39,74 +36,6 @@ int command_parse(struct reader payload, struct command *command, struct error *
 	return 0;
 }
 
-void process_close_from(int first_fd)
-{
-#ifndef SYS_close_range
-#define SYS_close_range 436 /* on every architecture */
-#endif
-	if (syscall(SYS_close_range, first_fd, ~0U, 0) == 0)
-		return;
-	for (int fd = first_fd; (size_t)fd < init_loop.watch_count; fd++)
-		close(fd);
-}
-
-void process_reset_signals(void)
-{
-	sigset_t none;
-
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
-static bool parse_id(const char *text, uint32_t *id)
-{
-	char *end;
-	unsigned long value = strtoul(text, &end, 10);
-
-	*id = (uint32_t)value;
-	return *text >= '0' && *text <= '9' && !*end && value < UINT32_MAX;
-}
-
-static const char *or_setup(const char *given, const char *key, const char *fallback)
-{
-	if (*given)
-		return given;
-	return setup_get(key, 0) ? setup_get(key, 0) : fallback;
-}
-
-int user_find(const char *text, struct user *user, struct error *err)
-{
-	AUTO_FREE char *name = strdup(or_setup(text, "user", "0"));
-	char *group_name = name ? strchr(name, ':') : NULL;
-	uint32_t id = 0;
-
-	if (!name)
-		return error_sys(err, "cannot look up the user");
-	if (group_name)
-		*group_name++ = '\0';
-	bool numeric = parse_id(name, &id);
-	const struct passwd *entry = numeric ? getpwuid(id) : getpwnam(name);
-
-	if (entry)
-		*user = (struct user){entry->pw_uid, entry->pw_gid, entry->pw_name, entry->pw_dir,
-				      *entry->pw_shell ? entry->pw_shell : "/bin/sh"};
-	else if (numeric || !strcmp(name, "root"))
-		*user = (struct user){id, id, id ? NULL : "root", id ? "/" : "/root", "/bin/sh"};
-	else
-		return error_set(
-			err, ENOENT,
-			"the image has no user '%s'; give one from its /etc/passwd, or a number",
-			name);
-	if (!group_name || parse_id(group_name, &user->gid))
-		return 0;
-	const struct group *group = getgrnam(group_name);
-
-	if (!group)
-		return error_set(err, ENOENT, "the image has no group '%s'", group_name);
-	user->gid = group->gr_gid;
-	return 0;
-}
-
 static int become(const struct user *user, struct error *err)
 {
 	/* So that it can reopen them through /dev/stdout and the like. */
@@ -114,11 +43,7 @@ static int become(const struct user *user, struct error *err)
 		if (fchown(fd, user->uid, (gid_t)-1) < 0)
 			return error_sys(err, "cannot give the user its standard streams");
 	}
-	if (user->uid && user->name && initgroups(user->name, user->gid) < 0 && errno != ENOENT)
-		return error_sys(err, "cannot join the groups of %s", user->name);
-	if (setgid(user->gid) < 0 || setuid(user->uid) < 0)
-		return error_sys(err, "cannot become user %u", user->uid);
-	return 0;
+	return user_become(user, err);
 }
 
 static void set_environment(const struct command *command, const struct user *user)
@@ -159,7 +84,7 @@ static void set_environment(const struct command *command, const struct user *us
 /* Returns only if it fails, with the exit status. */
 static uint32_t run(const struct command *command, struct error *err)
 {
-	const char *workdir = or_setup(command->workdir, "workdir", NULL);
+	const char *workdir = setup_or(command->workdir, "workdir", NULL);
 	struct user user;
 
 	if (user_find(command->user, &user, err) < 0 || become(&user, err) < 0)
@@ -196,12 +121,12 @@ static _Noreturn void run_child(const struct command *command, const int *child_
 {
 	struct process_failure failure;
 
-	process_reset_signals();
+	worker_reset_signals();
 	setsid();
 	/* Each source is above 3, since init holds 0 to 3 open for ever. */
 	for (int fd = 0; fd <= FAILURE_FD; fd++)
 		dup3(child_fds[fd], fd, fd == FAILURE_FD ? O_CLOEXEC : 0);
-	process_close_from(FAILURE_FD + 1);
+	worker_close_from(FAILURE_FD + 1);
 	if (command->flags & AGENT_TTY)
 		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
 	failure.status = run(command, &failure.err);

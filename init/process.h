@@ -32,9 +32,7 @@ struct process_failure {
 
 int process_start(const struct command *command, struct process *process, struct error *err);
 
-/* For a child of init. */
-void process_close_from(int first_fd);
-void process_reset_signals(void);
+/* user.c */
 
 struct user {
 	uid_t uid;
@@ -45,3 +43,5 @@ struct user {
 
 /* NAME or UID, with an optional :GROUP; empty for the sandbox's own. It may block on the image. */
 int user_find(const char *text, struct user *user, struct error *err);
+
+int user_become(const struct user *user, struct error *err);

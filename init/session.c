@@ -10,7 +10,7 @@
 #include "common/io.h"
 #include "init/init.h"
 
-#define MAX_SESSIONS 1024
+#define MAX_ARGV_BYTES (4 * KIB)
 /* Ended sessions that nobody saw end, kept for a later attach. */
 #define MAX_KEPT 16
 /* More than a terminal buffers; it cannot say how much it holds. */
@@ -131,8 +131,8 @@ static void check_started(struct session *session)
 
 	if (got < 0 && errno == EAGAIN)
 		return;
-	if (got == sizeof(failure))
-		session->failure = strndup(failure.err.text, sizeof(failure.err.text));
+	if (got == sizeof(failure) && (session->failure = malloc(sizeof(failure.err))))
+		*session->failure = failure.err;
 	loop_close(&init_loop, &session->process.failure_fd);
 	session->state = SESSION_RUNNING;
 }
@@ -144,6 +144,7 @@ static void destroy(struct session *session)
 	loop_timer_stop(&init_loop, &session->redraw);
 	loop_timer_stop(&init_loop, &session->orphaned);
 	free(session->failure);
+	buf_free(&session->argv);
 	munmap(session, sizeof(*session));
 }
 
@@ -153,7 +154,7 @@ static void forget_ended(void)
 	size_t kept = 0;
 
 	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
-		if (each->state == SESSION_ENDED && LIST_EMPTY(&each->clients) &&
+		if (each->state == SESSION_ENDED && LIST_EMPTY(&each->readers) &&
 		    !each->orphaned.deadline_ns && !kept++)
 			oldest = each;
 	}
@@ -207,17 +208,17 @@ void session_pump(struct session *session)
 		if (session->state == SESSION_DRAINING && process->output_fds[0] < 0 &&
 		    process->output_fds[1] < 0)
 			end(session);
-		for (struct client *client = LIST_FIRST(&session->clients), *next; client;
-		     client = next) {
-			next = LIST_NEXT(client, in_session);
-			moved |= client_pump(client);
+		for (struct session_reader *reader = LIST_FIRST(&session->readers), *next; reader;
+		     reader = next) {
+			next = LIST_NEXT(reader, in_session);
+			moved |= reader->pump(reader);
 		}
 		log_or_retry(session);
 	}
 	watch_if(session, process->stdin_fd, EPOLLOUT, buf_size(&session->input));
 	watch_if(session, process->output_fds[0], EPOLLIN, output_room(session).iov_len);
 	watch_if(session, process->output_fds[1], EPOLLIN, output_room(session).iov_len);
-	if (session->state != SESSION_ENDED || !LIST_EMPTY(&session->clients) ||
+	if (session->state != SESSION_ENDED || !LIST_EMPTY(&session->readers) ||
 	    session->orphaned.deadline_ns)
 		return;
 	if (session->flags & AGENT_DETACHED)
@@ -277,15 +278,42 @@ void session_orphan(struct session *session, uint64_t owed_offset)
 void session_drop_clients(bool they_return)
 {
 	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
-		for (struct client *client = LIST_FIRST(&each->clients), *next; client;
-		     client = next) {
-			next = LIST_NEXT(client, in_session);
-			client_destroy(client);
+		for (struct session_reader *reader = LIST_FIRST(&each->readers), *next; reader;
+		     reader = next) {
+			next = LIST_NEXT(reader, in_session);
+			reader->drop(reader);
 		}
 		if (!each->orphaned.deadline_ns)
 			continue;
 		each->flags |= AGENT_DETACHED;
 		loop_timer_start(&init_loop, &each->orphaned, they_return ? RETURN_PATIENCE_NS : 0);
+	}
+}
+
+static uint32_t count_readers(const struct session *session)
+{
+	uint32_t count = 0;
+
+	for (const struct session_reader *each = LIST_FIRST(&session->readers); each;
+	     each = LIST_NEXT(each, in_session))
+		count++;
+	return count;
+}
+
+void session_describe_all(struct buf *out)
+{
+	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
+		size_t begun = frame_begin(out, AGENT_SESSION);
+
+		buf_put_u32(out, each->id);
+		buf_put_u32(out, (uint32_t)each->process.pid);
+		buf_put_u32(out, each->flags | (each->state > SESSION_RUNNING ? AGENT_ENDED : 0U));
+		buf_put_u32(out, count_readers(each));
+		buf_put_u32(out, each->status);
+		buf_put_u64(out, each->started_ns);
+		buf_put_u32(out, each->argv.failed ? 0 : each->argc);
+		buf_put(out, buf_data(&each->argv), buf_size(&each->argv));
+		frame_end(out, begun);
 	}
 }
 
@@ -296,9 +324,7 @@ bool session_all_waiting(uint32_t *client_count)
 		if (each->killer.deadline_ns || each->orphaned.deadline_ns ||
 		    (each->owner && !(each->flags & AGENT_TTY)))
 			return false;
-		for (const struct client *client = LIST_FIRST(&each->clients); client;
-		     client = LIST_NEXT(client, in_session))
-			++*client_count;
+		*client_count += count_readers(each);
 	}
 	return true;
 }
@@ -355,12 +381,23 @@ void session_reaped(pid_t pid, int wait_status)
 	session_pump(session);
 }
 
+static void keep_arguments(struct session *session, char *const *argv)
+{
+	for (size_t room = MAX_ARGV_BYTES; *argv && room; argv++, session->argc++) {
+		size_t length = strnlen(*argv, room - 1);
+
+		buf_put(&session->argv, *argv, length);
+		buf_put_u8(&session->argv, '\0');
+		room -= length + 1;
+	}
+}
+
 struct session *session_start(const struct command *command, struct error *err)
 {
 	static uint32_t last_id;
 
-	if (session_count >= MAX_SESSIONS) {
-		error_set(err, EAGAIN, "the guest already has %d commands", MAX_SESSIONS);
+	if (session_count >= AGENT_MAX_SESSIONS) {
+		error_set(err, EAGAIN, "the guest already has %d commands", AGENT_MAX_SESSIONS);
 		return NULL;
 	}
 	/* Its own mapping: pages cost nothing until output reaches them, and all return at the end.
@@ -380,6 +417,8 @@ struct session *session_start(const struct command *command, struct error *err)
 	session->id = ++last_id;
 	session->flags = command->flags & (AGENT_TTY | AGENT_DETACHED | AGENT_MAIN);
 	session->window = command->window;
+	session->started_ns = clock_ns(CLOCK_REALTIME);
+	keep_arguments(session, command->argv);
 	session->killer = (struct loop_timer){.expired = on_killer, .context = session};
 	session->orphaned = (struct loop_timer){.expired = on_orphaned, .context = session};
 	session->redraw = (struct loop_timer){.expired = on_redraw, .context = session};
@@ -388,7 +427,7 @@ struct session *session_start(const struct command *command, struct error *err)
 	TAILQ_INSERT_TAIL(&sessions, session, in_all);
 	session_count++;
 	watch_if(session, session->process.failure_fd, EPOLLIN, true);
-	log_started(session, command->argv);
+	log_started(session);
 	return session;
 }
 
@@ -415,7 +454,7 @@ void session_hang_up_terminals(void)
 bool session_has_clients(void)
 {
 	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
-		if (!LIST_EMPTY(&each->clients))
+		if (!LIST_EMPTY(&each->readers))
 			return true;
 	}
 	return false;

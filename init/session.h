@@ -18,6 +18,16 @@
 /* With its header, a frame of output fills one vsock packet. */
 #define OUTPUT_FRAME_BYTES (FRAME_DATA_BYTES - FRAME_HEADER_BYTES)
 
+/* All that a session knows of a client. */
+struct session_reader {
+	/* Sends what is due and obeys what has arrived. True if anything moved. It may leave. */
+	bool (*pump)(struct session_reader *reader);
+	/* Has it leave at once. */
+	void (*drop)(struct session_reader *reader);
+	uint64_t offset; /* of the next output that it gets */
+	LIST_ENTRY(session_reader) in_session;
+};
+
 struct session {
 	uint32_t id, flags;
 	enum {
@@ -28,18 +38,21 @@ struct session {
 		SESSION_ENDED,
 	} state;
 	struct process process;
+	struct buf argv; /* strings, cut at 4 KiB */
+	uint32_t argc;
+	uint64_t started_ns; /* since the epoch */
 	size_t drain_bytes[2];
 	uint32_t status, signal, exit_flags;
-	char *failure; /* why the command could not be run */
+	struct error *failure; /* why the command could not be run */
 	struct loop_timer killer;
 	bool was_signalled; /* the killer's next step is SIGKILL */
 
-	struct client *owner;
+	struct session_reader *owner;
 	/* It has lost its owner without a word, and keeps the output from owed_offset on for now.
 	 */
 	struct loop_timer orphaned;
 	uint64_t owed_offset;
-	LIST_HEAD(, client) clients;
+	LIST_HEAD(, session_reader) readers;
 	TAILQ_ENTRY(session) in_all;
 
 	struct buf input;
@@ -53,24 +66,21 @@ struct session {
 	struct replay replay;
 };
 
-/* A connection from the host. */
-struct client {
-	int fd;
-	struct buf in, out;
-	struct session *session; /* NULL until its first frame */
-	LIST_ENTRY(client) in_session;
-	uint64_t offset; /* of the next output that it gets */
-	uint32_t flags;
-	uint32_t unacknowledged_bytes;
-	bool greeted;
-	bool closing; /* `out` holds its last frame */
-};
+/* log.c: what the keeper is told, for the sandbox's log. */
+
+void log_started(const struct session *session);
+/* False if some output has to wait. */
+bool log_output(struct session *session);
+void log_ended(struct session *session);
+void put_exit_fields(struct buf *out, const struct session *session);
 
 /* session.c */
 
 struct session *session_start(const struct command *command, struct error *err);
 /* Id 0 means the oldest that runs, or else the last that ended. */
 struct session *session_find(uint32_t id);
+/* Appends a SESSION frame for each. */
+void session_describe_all(struct buf *out);
 /* After any change: moves input and output along. It may free the session and its clients. */
 void session_pump(struct session *session);
 void session_signal(struct session *session, int signal);
@@ -86,20 +96,23 @@ void session_log_all(void);
 void session_hang_up_terminals(void);
 bool session_has_clients(void);
 
-/* client.c */
+/* client.c: a connection from the host. */
 
-void client_create(int fd);
-void client_destroy(struct client *client);
-/* Sends what is due and obeys what has arrived. True if anything moved. It may free the client. */
-bool client_pump(struct client *client);
+struct client;
+/* Takes a client's first frame. True if a child of init has taken the connection over. */
+typedef bool client_serve_fn(struct client *client, struct frame *request);
 
-/* agent.c: a client's first frame. True if a child of init took the connection over. */
-bool agent_serve(struct client *client, struct frame *request);
+struct client {
+	int fd;
+	struct buf in, out;
+	client_serve_fn *serve;
+	struct session *session; /* NULL until it has joined one */
+	struct session_reader reader;
+	uint32_t flags;
+	uint32_t unacknowledged_bytes;
+	bool greeted;
+	bool closing; /* `out` holds its last frame */
+};
 
-/* log.c: what the keeper is told, for `tinyvm logs`. */
-
-void log_started(const struct session *session, char *const *argv);
-/* False if some output has to wait. */
-bool log_output(struct session *session);
-void log_ended(struct session *session);
-void put_exit_fields(struct buf *out, const struct session *session);
+void client_create(int fd, client_serve_fn *serve);
+void client_join(struct client *client, struct session *session);

@@ -24,3 +24,10 @@ const char *setup_get(const char *key, size_t index)
 	}
 	return NULL;
 }
+
+const char *setup_or(const char *given, const char *key, const char *fallback)
+{
+	if (*given)
+		return given;
+	return setup_get(key, 0) ? setup_get(key, 0) : fallback;
+}

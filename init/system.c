@@ -47,25 +47,6 @@ static const char *const symlinks[][2] = {
 	{"/proc/self/fd/2", "/dev/stderr"},
 };
 
-int write_file(const char *path, const void *data, size_t size_bytes, int flags, mode_t mode)
-{
-	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC | flags, mode);
-
-	return fd < 0 ? -1 : io_write_all(fd, data, size_bytes);
-}
-
-void make_directories(const char *path)
-{
-	AUTO_FREE char *copy = strdup(path);
-
-	for (char *slash = copy; slash && (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(copy, 0755);
-		*slash = '/';
-	}
-	mkdir(path, 0755);
-}
-
 /* Without init_itable, ext4 would write every new inode table at once. */
 static int grow_root(const char *size, const char *options, struct error *err)
 {

@@ -23,7 +23,7 @@ $(CHECKED)/product.a: $(patsubst %.c,$(CHECKED)/%.o,$(UNDER_TEST))
 
 $(BUILD)/tests/%_test: $(CHECKED)/tests/%_test.o $(CHECKED)/product.a
 	@mkdir -p $(@D)
-	$(call say,LD)$(CC) $(SANITIZE) -o $@ $^ -Wl,--as-needed -lcmocka -luring -linih -lslirp -lfdt -lm
+	$(call say,LD)$(CC) $(SANITIZE) -o $@ $^ -Wl,--as-needed -lcmocka -luring -linih -ljansson -lslirp -lfdt -lm
 
 .PHONY: test-unit
 test-unit: $(UNIT_TESTS)

@@ -308,8 +308,8 @@ int main(int argc, char **argv)
 
 	if ((only_check ? arch_check_host(MONITOR_SOCKET_FD, &err) : start(&monitor.vm, &err)) <
 	    0) {
-		fprintf(stderr, "%s\n", err.text);
-		return err.code == ENODEV ? MONITOR_STATUS_NO_KVM : EXIT_FAILURE;
+		error_print(&err);
+		return EXIT_FAILURE;
 	}
 	if (only_check)
 		return EXIT_SUCCESS;

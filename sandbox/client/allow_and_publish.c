@@ -1,93 +1,113 @@
-/* What a sandbox may reach and be reached by: secrets at its start, rules and ports later. */
-#include <fcntl.h>
+/* Changes a sandbox's allow-list, and publishes its ports. */
 #include <stdio.h>
 #include <string.h>
 
-#include "common/broker_proto.h"
-#include "common/io.h"
+#include "common/rule.h"
 #include "sandbox/client/handle.h"
+#include "sandbox/settings/rules.h"
 
-static int add_secret(struct buf *values, const tinyvm_config *config, const char *binding,
-		      struct error *err)
+static int change_while_stopped(tinyvm *vm, rules_change_fn *change, const char *rule,
+				struct error *err)
 {
-	AUTO_FREE char *name = strndup(binding, strcspn(binding, "@"));
-	const char *value = name ? getenv(name) : NULL, *pair;
-
-	if (!value || !*value)
-		return error_set(err, EINVAL,
-				 "--secret %s: the variable is not set; export it first", binding);
-	for (size_t i = 0; (pair = tinyvm_config_get(config, "env", i)); i++) {
-		if (!strncmp(pair, name, strlen(name)) && pair[strlen(name)] == '=')
-			return error_set(
-				err, EINVAL,
-				"--env %s would show the guest what --secret hides; drop one of them",
-				name);
-	}
-	buf_printf(values, "%s=%s%c", name, value, '\0');
-	return 0;
-}
-
-int access_open_values(const tinyvm_config *config, int *fd, struct error *err)
-{
-	static const char *const proxies[] = {BROKER_PROXY_VARIABLES};
-	AUTO_BUF struct buf values = {0};
-	int ends[2] = {-1, -1}, result = 0;
-	const char *text;
-
-	if (!config_text(config, "secret") && !tinyvm_config_number(config, "allow-list"))
-		return 0;
-	for (size_t i = 0; !result && (text = tinyvm_config_get(config, "secret", i)); i++)
-		result = add_secret(&values, config, text, err);
-	for (size_t i = 0; i < ARRAY_SIZE(proxies); i++) {
-		if ((text = getenv(proxies[i])))
-			buf_printf(&values, "%s=%s%c", proxies[i], text, '\0');
-	}
-	if (!result && (values.failed || pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0))
-		result = error_sys(err, "cannot pass on the secrets");
-	if (!result && buf_size(&values) &&
-	    write(ends[1], buf_data(&values), buf_size(&values)) != (ssize_t)buf_size(&values))
-		result = error_set(err, E2BIG,
-				   "the secrets are too long; together they may have 64 KiB");
-	if (values.memory)
-		explicit_bzero(values.memory, values.capacity);
-	close_fd(&ends[1]);
-	fcntl(ends[0], F_SETFL, 0);
-	*fd = ends[0];
-	return result;
-}
-
-static int allow_while_stopped(tinyvm *vm, const char *rule, struct error *err)
-{
-	tinyvm_config config = {0};
+	AUTO_CONFIG tinyvm_config config = {0};
 	struct claim claim;
 
 	if (store_claim(&vm->store, false, &claim, err) < 0)
 		return -1;
 	bool done = store_read_record(&vm->store, STORE_SETTINGS, &config.values, err) == 0 &&
-		    config_add_rule(&config, vm->store.name, rule, err) == 0 &&
+		    change(&config, vm->store.name, rule, err) == 0 &&
 		    store_write_record(claim.dir_fd, STORE_SETTINGS, &config.values, err) == 0;
 
-	record_clear(&config.values);
 	store_release(&claim);
 	return done ? 0 : -1;
 }
 
+static int change_rule(tinyvm *vm, const char *verb, rules_change_fn *change, const char *rule,
+		       struct error *err)
+{
+	char line[LINE_MAX_BYTES];
+
+	snprintf(line, sizeof(line), "%s %.300s\n", verb, rule);
+	if (request_order(vm, line, err) == 0)
+		return 0;
+	return err->code == ESRCH ? change_while_stopped(vm, change, rule, err) : -1;
+}
+
+static int check_new_rule(const tinyvm *vm, const char *rule, struct error *err)
+{
+	struct value value = {.text = rule};
+
+	if (value_rule(&value, err) < 0)
+		return -1;
+	if (value.reaches_host && context_refuses_host(vm->context))
+		return error_set(
+			err, EPERM,
+			"the rule %s may reach the host, which is not allowed here; give a name",
+			rule);
+	return 0;
+}
+
 int tinyvm_allow(tinyvm *vm, const char *rule, struct error *err)
 {
-	char line[LINE_MAX_BYTES], answer[LINE_MAX_BYTES];
+	return check_new_rule(vm, rule, err) < 0 ? -1
+						 : change_rule(vm, "ALLOW", rules_add, rule, err);
+}
 
+int tinyvm_deny(tinyvm *vm, const char *rule, struct error *err)
+{
 	if (value_rule(&(struct value){.text = rule}, err) < 0)
 		return -1;
-	snprintf(line, sizeof(line), "ALLOW %.300s\n", rule);
-	AUTO_CLOSE int fd = request(vm, line, answer, err);
+	return change_rule(vm, "DENY", rules_remove, rule, err);
+}
 
-	return fd >= 0 ? 0 : err->code == ESRCH ? allow_while_stopped(vm, rule, err) : -1;
+/* Calls `change` for each rule of `list` that `other` lacks. */
+static int change_missing(tinyvm *vm, const struct record *list, const struct record *other,
+			  int (*change)(tinyvm *vm, const char *rule, struct error *err),
+			  struct error *err)
+{
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(list); record_next(&all, &entry);) {
+		if (!strcmp(entry.key, RULES_KEY) && !rules_include(other, entry.value) &&
+		    change(vm, entry.value, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int tinyvm_replace_rules(tinyvm *vm, const char *const *rules, struct error *err)
+{
+	AUTO_RECORD struct record old = {0}, new = {0};
+	size_t count = 0;
+
+	for (; rules[count]; count++) {
+		if (count == RULE_MAX_COUNT)
+			return error_set(err, ENOSPC, "an allow-list can have %d rules",
+					 RULE_MAX_COUNT);
+		if (check_new_rule(vm, rules[count], err) < 0)
+			return -1;
+		record_add(&new, RECORD_ITEM, RULES_KEY, rules[count]);
+	}
+	if (new.entries.failed)
+		return error_set(err, ENOMEM, "out of memory");
+	if (inventory_describe(vm, &old, err) < 0)
+		return -1;
+	if (strcmp(record_text(&old, "settings.allow-list"), "true") != 0)
+		return error_set(err, EINVAL, RULES_NO_LIST, vm->store.name);
+	/* The new rules go in first, so that nothing which they allow is cut, unless there is no
+	 * room. */
+	bool has_room = !record_get(&old, RULES_KEY, RULE_MAX_COUNT - count);
+
+	if ((has_room && change_missing(vm, &new, &old, tinyvm_allow, err) < 0) ||
+	    change_missing(vm, &old, &new, tinyvm_deny, err) < 0)
+		return -1;
+	return has_room ? 0 : change_missing(vm, &new, &old, tinyvm_allow, err);
 }
 
 tinyvm_record *tinyvm_publish(tinyvm *vm, const char *ports, struct error *err)
 {
 	char line[LINE_MAX_BYTES], answer[LINE_MAX_BYTES];
-	AUTO_RECORD tinyvm_record result = {0};
+	AUTO_RECORD struct record result = {0};
 
 	if (value_publish(&(struct value){.text = ports}, err) < 0) {
 		error_prefix(err, "port '%.200s'", ports);
@@ -99,5 +119,5 @@ tinyvm_record *tinyvm_publish(tinyvm *vm, const char *ports, struct error *err)
 	if (fd < 0)
 		return NULL;
 	record_add(&result, RECORD_TEXT, "url", answer + MIN(strlen(answer), strlen("OK ")));
-	return record_export(&result, err);
+	return answer_take(&result, err);
 }

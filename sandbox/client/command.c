@@ -8,6 +8,7 @@
 #include "common/io.h"
 #include "common/write_signals.h"
 #include "sandbox/client/handle.h"
+#include "sandbox/state/bookmark.h"
 #include "sandbox/state/journal.h"
 
 #define QUOTE(number) #number
@@ -34,7 +35,7 @@ struct tinyvm_command {
 	struct buf in;
 	bool answered, has_started, finished;
 	tinyvm_event event;
-	struct error text;
+	struct error failure; /* why it could not be run; its code is 0 otherwise */
 
 	pthread_mutex_t lock; /* guards the rest */
 	struct buf out;
@@ -126,11 +127,11 @@ static tinyvm_command *open_session(tinyvm *vm, struct buf *frame, uint64_t time
 				    .timer_fd = -1,
 				    .lock = PTHREAD_MUTEX_INITIALIZER,
 				    .out = *frame};
-	command->fd = watch_join(vm, &command->run, err) < 0
+	command->fd = run_join(vm, &command->run, err) < 0
 			      ? -1
 			      : request_open(vm, CONNECT_LINE(AGENT_PORT), err);
 	if (command->fd >= 0)
-		watch_follow_peer(vm, command->fd, &command->run);
+		run_follow_peer(vm, command->fd, &command->run);
 	*frame = (struct buf){0};
 	if (command->fd >= 0 && watch_descriptors(command, timeout_ms) == 0) {
 		flush_locked(command);
@@ -140,7 +141,7 @@ static tinyvm_command *open_session(tinyvm *vm, struct buf *frame, uint64_t time
 		error_sys(err, "cannot wait for a command");
 	else if (vm->launched && (err->code == ESRCH || err->code == ENOENT) &&
 		 !store_has(&vm->store, STORE_SETTINGS))
-		watch_explain_loss(vm, command->run, err);
+		run_explain_loss(vm, command->run, err);
 	tinyvm_command_close(command);
 	return NULL;
 }
@@ -151,32 +152,29 @@ static void put_window(struct buf *out, uint64_t window)
 	buf_put_u16(out, (uint16_t)window);
 }
 
-static void put_command(struct buf *out, const char *const *argv, const tinyvm_config *config,
-			uint32_t flags)
+static void put_command(struct buf *out, const char *const *argv, const struct spec *spec,
+			bool is_main)
 {
-	const char *user = config_text(config, "user"), *workdir = config_text(config, "workdir");
 	size_t begun = frame_begin(out, AGENT_EXEC);
-	uint32_t argc = 0, envc = 0, fallbacks = 0;
+	uint32_t argc = 0;
 
 	while (argv && argv[argc])
 		argc++;
-	while (tinyvm_config_get(config, "env", envc))
-		envc++;
-	while (tinyvm_config_get(config, "fallback-env", fallbacks))
-		fallbacks++;
-	buf_put_u32(out, flags);
-	put_window(out, tinyvm_config_number(config, "tty-size"));
-	buf_put_u64(out, tinyvm_config_number(config, "timeout"));
-	buf_put_string(out, user ? user : "");
-	buf_put_string(out, workdir ? workdir : "");
+	buf_put_u32(out, (spec->tty ? AGENT_TTY : 0U) | (spec->detach ? AGENT_DETACHED : 0U) |
+				 (is_main ? AGENT_MAIN : 0U));
+	put_window(out, spec->window);
+	buf_put_u64(out, spec->timeout_ms);
+	buf_put_string(out, spec->user ? spec->user : "");
+	buf_put_string(out, spec->workdir ? spec->workdir : "");
 	buf_put_u32(out, argc);
-	buf_put_u32(out, envc + fallbacks);
-	for (uint32_t i = 0; i < argc + envc; i++)
-		buf_put_string(out,
-			       i < argc ? argv[i] : tinyvm_config_get(config, "env", i - argc));
-	for (uint32_t i = 0; i < fallbacks; i++) {
+	buf_put_u32(out, (uint32_t)(spec->env.count + spec->fallback_env.count));
+	for (uint32_t i = 0; i < argc; i++)
+		buf_put_string(out, argv[i]);
+	for (size_t i = 0; i < spec->env.count; i++)
+		buf_put_string(out, spec->env.items[i]);
+	for (size_t i = 0; i < spec->fallback_env.count; i++) {
 		buf_put_u8(out, AGENT_FALLBACK_MARK);
-		buf_put_string(out, tinyvm_config_get(config, "fallback-env", i));
+		buf_put_string(out, spec->fallback_env.items[i]);
 	}
 	frame_end(out, begun);
 }
@@ -184,29 +182,28 @@ static void put_command(struct buf *out, const char *const *argv, const tinyvm_c
 tinyvm_command *tinyvm_exec(tinyvm *vm, const char *const *argv, const tinyvm_config *config,
 			    struct error *err)
 {
-	bool detached = tinyvm_config_number(config, "detach");
+	AUTO_SPEC struct spec spec = {0};
 	AUTO_BUF struct buf frame = {0};
 
+	if (spec_parse(&spec, config, err) < 0)
+		return NULL;
 	pthread_mutex_lock(&vm->lock);
-	bool is_main = vm->created;
+	bool is_main = vm->next_is_main;
 
-	vm->created = false;
+	vm->next_is_main = false;
 	pthread_mutex_unlock(&vm->lock);
-	put_command(&frame, argv, config,
-		    (tinyvm_config_number(config, "tty") ? AGENT_TTY : 0U) |
-			    (detached ? AGENT_DETACHED : 0U) | (is_main ? AGENT_MAIN : 0U));
+	put_command(&frame, argv, &spec, is_main);
 	if (buf_size(&frame) > AGENT_MAX_REQUEST_BYTES) {
 		error_set(err, E2BIG, "the command's arguments and environment are over 4 MiB");
 		return NULL;
 	}
-	tinyvm_command *command = open_session(
-		vm, &frame, detached ? 0 : tinyvm_config_number(config, "timeout"), err);
+	tinyvm_command *command = open_session(vm, &frame, spec.detach ? 0 : spec.timeout_ms, err);
 
 	if (!command)
 		return NULL;
 	command->is_main = is_main;
 	command->is_own = true;
-	command->detaching = detached;
+	command->detaching = spec.detach;
 	pthread_mutex_lock(&vm->lock);
 	vm->agent_connects++;
 	vm->commands_running++;
@@ -217,18 +214,19 @@ tinyvm_command *tinyvm_exec(tinyvm *vm, const char *const *argv, const tinyvm_co
 tinyvm_command *tinyvm_attach(tinyvm *vm, uint32_t session, const tinyvm_config *config,
 			      struct error *err)
 {
+	AUTO_SPEC struct spec spec = {0};
 	AUTO_BUF struct buf frame = {0};
+
+	if (spec_parse(&spec, config, err) < 0)
+		return NULL;
 	size_t begun = frame_begin(&frame, AGENT_ATTACH);
-	bool read_only = tinyvm_config_number(config, "read-only"),
-	     given = config_text(config, "offset");
-	uint64_t offset = tinyvm_config_number(config, "offset");
+	bool read_only = spec.read_only, given = spec_has(&spec, SETTING(offset));
+	uint64_t offset = spec.offset;
 	bool marked = !given && !read_only && bookmark_find(&vm->store, &session, &offset);
 
 	buf_put_u32(&frame, session);
 	buf_put_u32(&frame, read_only ? AGENT_READ_ONLY : 0);
-	put_window(&frame, tinyvm_config_get(config, "tty-size", 0)
-				   ? tinyvm_config_number(config, "tty-size")
-				   : 0);
+	put_window(&frame, spec_has(&spec, SETTING(window)) ? spec.window : 0);
 	buf_put_u64(&frame, offset);
 	frame_end(&frame, begun);
 	tinyvm_command *command = open_session(vm, &frame, 0, err);
@@ -262,7 +260,7 @@ static int finish(tinyvm_command *command, tinyvm_event_type type)
 	if (type != TINYVM_EXITED || !command->is_own)
 		return 1;
 	if (command->is_main)
-		watch_note_time(command->vm, "time.status_returned");
+		run_note_time(command->vm, "time.status_returned");
 	pthread_mutex_lock(&command->vm->lock);
 	command->vm->commands_running -= command->vm->commands_running > 0;
 	pthread_mutex_unlock(&command->vm->lock);
@@ -295,7 +293,7 @@ static int take_frame(tinyvm_command *command, struct frame *frame)
 		event->data = reader_string(payload);
 		event->size = strlen(event->data);
 		if (command->is_main && !command->has_started)
-			watch_note_time(command->vm, "time.command_started");
+			run_note_time(command->vm, "time.command_started");
 		command->has_started = true;
 		return 1;
 	case AGENT_STDOUT:
@@ -317,11 +315,10 @@ static int take_frame(tinyvm_command *command, struct frame *frame)
 		journal_read_exit(payload, event);
 		return finish(command, TINYVM_EXITED);
 	case AGENT_ERROR:
-		event->status = (int)reader_u32(payload);
+		event->status = (int)agent_take_error(payload, EREMOTEIO, &command->failure);
 		if (event->status != STATUS_NOT_FOUND && event->status != STATUS_NOT_EXECUTABLE)
 			event->status = STATUS_FAILED;
-		error_set(&command->text, 0, "%s", reader_string(payload));
-		event->data = command->text.text;
+		event->data = command->failure.text;
 		event->size = strlen(event->data);
 		return finish(command, TINYVM_EXITED);
 	default:
@@ -342,7 +339,7 @@ static int take_answer(tinyvm_command *command, struct error *err)
 	*newline = '\0';
 	if (request_check_answer(command->vm, line, err) < 0)
 		return err->code == ESRCH && command->vm->launched
-			       ? watch_explain_loss(command->vm, command->run, err)
+			       ? run_explain_loss(command->vm, command->run, err)
 			       : -1;
 	buf_consume(&command->in, (size_t)(newline - line) + 1);
 	command->answered = true;
@@ -374,7 +371,7 @@ static int explain_loss(const tinyvm_command *command, struct error *err)
 {
 	const struct store *store = &command->vm->store;
 
-	watch_explain_loss(command->vm, command->run, err);
+	run_explain_loss(command->vm, command->run, err);
 	if (command->has_started && !command->is_read_only && store_has(store, STORE_MANIFEST))
 		bookmark_keep(store, command->event.session, command->offset);
 	return -1;
@@ -439,11 +436,15 @@ int tinyvm_command_read(tinyvm_command *command, const tinyvm_event **event, int
 		return error_set(err, EINVAL, "the command has no more events");
 	command->event = (tinyvm_event){.session = command->event.session, .data = ""};
 	*event = &command->event;
-	int result = read_event(
-		command, timeout_ms < 0 ? 0 : now_ns() + (uint64_t)timeout_ms * NS_PER_MS, err);
+	int result = read_event(command, deadline_after(timeout_ms), err);
 
 	command->finished |= result < 0;
 	return result;
+}
+
+const struct error *tinyvm_command_error(const tinyvm_command *command)
+{
+	return command->failure.code ? &command->failure : NULL;
 }
 
 int tinyvm_command_fd(const tinyvm_command *command)

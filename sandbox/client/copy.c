@@ -6,8 +6,6 @@
 #include "common/write_signals.h"
 #include "sandbox/client/handle.h"
 
-/* A guest that is paused for longer than this in the middle of a copy fails it. */
-#define IDLE_NS (600 * NS_PER_S)
 #define MAX_KERNEL_LOG_BYTES (16 * MIB)
 
 struct transfer {
@@ -35,13 +33,13 @@ static int begin(tinyvm *vm, struct transfer *transfer, uint16_t type, const cha
 	buf_put_string(&frame, guest_path);
 	buf_put_string(&frame, source_path);
 	frame_end(&frame, begun);
-	int fd = watch_join(vm, &transfer->run, err) < 0 ? -1 : request_agent(vm, &frame, err);
+	int fd = run_join(vm, &transfer->run, err) < 0 ? -1 : request_agent(vm, &frame, err);
 
-	transfer->copy =
-		(struct tree_copy){fd, &transfer->in, IDLE_NS, report_progress, .owner = (uid_t)-1};
+	transfer->copy = (struct tree_copy){fd, &transfer->in, AGENT_PATIENCE_NS, report_progress,
+					    .owner = (uid_t)-1};
 	if (fd < 0)
 		return -1;
-	watch_follow_peer(vm, fd, &transfer->run);
+	run_follow_peer(vm, fd, &transfer->run);
 	return 0;
 }
 
@@ -54,8 +52,9 @@ static int end(tinyvm *vm, struct transfer *transfer, bool succeeded, struct err
 	if (succeeded)
 		return (int)MIN(transfer->copy.skipped, INT_MAX);
 	if (connected && err->code == ECONNRESET)
-		return watch_explain_loss(vm, transfer->run, err);
-	return err->code == EREMOTEIO ? error_prefix(err, "in sandbox '%s'", vm->store.name) : -1;
+		return run_explain_loss(vm, transfer->run, err);
+	return transfer->copy.peer_failed ? error_prefix(err, "in sandbox '%s'", vm->store.name)
+					  : -1;
 }
 
 static int await_receipt(struct tree_copy *copy, struct error *err)
@@ -74,14 +73,17 @@ int tinyvm_copy_in(tinyvm *vm, const char *host_path, const char *guest_path,
 {
 	struct transfer transfer = {.progress = progress, .context = context};
 	const char *slash = strrchr(host_path, '/');
+	char path[PATH_MAX];
 
+	if (context_path(vm->context, host_path, path, err) < 0)
+		return -1;
 	/* The guest needs the last name only, and has no business with the rest. */
 	while (slash && slash > host_path && !slash[strspn(slash, "/")])
 		slash = memrchr(host_path, '/', (size_t)(slash - host_path));
 	return end(vm, &transfer,
 		   begin(vm, &transfer, AGENT_PUT, guest_path, slash ? slash + 1 : host_path,
 			 err) == 0 &&
-			   tree_send(&transfer.copy, host_path, err) == 0 &&
+			   tree_send(&transfer.copy, path, err) == 0 &&
 			   await_receipt(&transfer.copy, err) == 0,
 		   err);
 }
@@ -91,10 +93,13 @@ int tinyvm_copy_out(tinyvm *vm, const char *guest_path, const char *host_path,
 {
 	AUTO_WRITE_SIGNALS sigset_t held = write_signals_hold();
 	struct transfer transfer = {.progress = progress, .context = context};
+	char path[PATH_MAX];
 
+	if (context_path(vm->context, host_path, path, err) < 0)
+		return -1;
 	return end(vm, &transfer,
 		   begin(vm, &transfer, AGENT_GET, guest_path, "", err) == 0 &&
-			   tree_receive(&transfer.copy, host_path, guest_path, err) == 0,
+			   tree_receive(&transfer.copy, path, guest_path, err) == 0,
 		   err);
 }
 
@@ -114,7 +119,7 @@ static int read_kernel_log(struct tree_copy *copy, struct buf *log, struct error
 
 tinyvm_record *tinyvm_initcalls(tinyvm *vm, struct error *err)
 {
-	AUTO_RECORD tinyvm_record calls = {0};
+	AUTO_RECORD struct record calls = {0};
 	AUTO_BUF struct buf log = {0};
 	struct transfer transfer = {0};
 
@@ -133,5 +138,5 @@ tinyvm_record *tinyvm_initcalls(tinyvm *vm, struct error *err)
 			record_add_number(&calls, key,
 					  strtoull(after + strlen(" after "), NULL, 10));
 	}
-	return record_export(&calls, err);
+	return answer_take(&calls, err);
 }

@@ -1,12 +1,14 @@
 /* Lists, describes and deletes sandboxes. */
-#include <dirent.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "sandbox/client/handle.h"
+#include "sandbox/images/base_copies.h"
 #include "sandbox/images/image_store.h"
+#include "sandbox/settings/rules.h"
+#include "sandbox/state/snapshot_store.h"
 
-static int inspect_running(tinyvm *vm, tinyvm_record *facts, struct error *err)
+static int inspect_running(tinyvm *vm, struct record *facts, struct error *err)
 {
 	char answer[LINE_MAX_BYTES], path[PATH_MAX];
 	AUTO_CLOSE int fd = request(vm, "INSPECT\n", answer, err);
@@ -21,9 +23,9 @@ static int inspect_running(tinyvm *vm, tinyvm_record *facts, struct error *err)
 	return 0;
 }
 
-static int inspect_stopped(tinyvm *vm, tinyvm_record *facts, struct error *err)
+static int inspect_stopped(tinyvm *vm, struct record *facts, struct error *err)
 {
-	AUTO_RECORD tinyvm_record settings = {0}, outcome = {0};
+	AUTO_RECORD struct record settings = {0}, outcome = {0};
 
 	if (store_read_record(&vm->store, STORE_SETTINGS, &settings, err) < 0)
 		return -1;
@@ -33,29 +35,42 @@ static int inspect_stopped(tinyvm *vm, tinyvm_record *facts, struct error *err)
 	if (store_read_record(&vm->store, STORE_OUTCOME, &outcome, err) < 0)
 		record_add(facts, RECORD_TEXT, "reason", "failed");
 	record_remove(&outcome, "code");
+	record_remove(&outcome, KEEPER_ERROR_KEY);
 	record_add_all(facts, "", record_reader(&outcome));
 	record_add_all(facts, "settings.", record_reader(&settings));
 	return 0;
 }
 
-void inventory_add_defaults(tinyvm_record *facts)
+void inventory_add_defaults(struct record *facts)
 {
 	if (!*record_text(facts, "settings.cpus"))
-		record_add(facts, RECORD_LITERAL, "settings.cpus", config_text(NULL, "cpus"));
+		record_add(facts, RECORD_LITERAL, "settings.cpus", SETTING(cpus)->option.fallback);
 	if (!*record_text(facts, "settings.mem"))
-		record_add(facts, RECORD_TEXT, "settings.mem", config_text(NULL, "mem"));
+		record_add(facts, RECORD_TEXT, "settings.mem",
+			   SETTING(memory_bytes)->option.fallback);
+}
+
+int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
+{
+	AUTO_CONFIG tinyvm_config settings = {0};
+
+	record_add(facts, RECORD_TEXT, "name", vm->store.name);
+	if (inspect_running(vm, facts, err) < 0 &&
+	    (err->code != ESRCH || inspect_stopped(vm, facts, err) < 0))
+		return -1;
+	inventory_add_defaults(facts);
+	record_add_group(&settings.values, facts, "settings.");
+	rules_list(&settings, facts);
+	return facts->entries.failed || settings.values.entries.failed
+		       ? error_set(err, ENOMEM, "out of memory")
+		       : 0;
 }
 
 tinyvm_record *tinyvm_inspect(tinyvm *vm, struct error *err)
 {
-	AUTO_RECORD tinyvm_record facts = {0};
+	AUTO_RECORD struct record facts = {0};
 
-	record_add(&facts, RECORD_TEXT, "name", vm->store.name);
-	if (inspect_running(vm, &facts, err) < 0 &&
-	    (err->code != ESRCH || inspect_stopped(vm, &facts, err) < 0))
-		return NULL;
-	inventory_add_defaults(&facts);
-	return record_export(&facts, err);
+	return inventory_describe(vm, &facts, err) < 0 ? NULL : answer_take(&facts, err);
 }
 
 int tinyvm_remove(tinyvm *vm, struct error *err)
@@ -63,12 +78,10 @@ int tinyvm_remove(tinyvm *vm, struct error *err)
 	struct claim claim;
 
 	if (store_claim(&vm->store, false, &claim, err) < 0) {
-		if (err->code == EBUSY)
-			error_set(
-				err, EBUSY,
-				"sandbox '%s' is running; stop it first, or use `tinyvm rm --force`",
-				vm->store.name);
-		return -1;
+		if (err->code != EBUSY)
+			return -1;
+		error_set(err, EBUSY, "sandbox '%s' is running; stop it first", vm->store.name);
+		return error_for_command(err, "stop it first, or use `tinyvm rm --force`");
 	}
 	int result = store_delete(&vm->store, &claim, err);
 
@@ -76,68 +89,30 @@ int tinyvm_remove(tinyvm *vm, struct error *err)
 	return result;
 }
 
-static int is_sandbox_name(const struct dirent *entry)
+tinyvm_record *tinyvm_list_in(const tinyvm_context *context, struct error *err)
 {
-	return name_is_valid(entry->d_name);
-}
+	AUTO_RECORD struct record directories = {0}, names = {0};
+	struct record_entry entry;
+	struct store home = {0};
 
-static int by_bytes(const struct dirent **a, const struct dirent **b)
-{
-	return strcmp((*a)->d_name, (*b)->d_name);
-}
+	if (context_home(context, home.home, err) < 0 || store_list(&home, &directories, err) < 0)
+		return NULL;
+	for (struct reader all = record_reader(&directories); record_next(&all, &entry);) {
+		struct store store = store_sibling(&home, entry.value, false);
 
-typedef void visit_fn(const struct store *store, bool exists, tinyvm_record *result);
-
-static int visit_all(struct store *store, visit_fn *visit, tinyvm_record *result, struct error *err)
-{
-	struct dirent **entries = NULL;
-	char path[PATH_MAX];
-
-	if (store_locate(store, err) < 0)
-		return -1;
-	int count = scandir(store_path(store, "", path), &entries, is_sandbox_name, by_bytes);
-
-	if (count < 0 && errno != ENOENT)
-		return error_sys(err, "cannot list %s", path);
-	for (int i = 0; i < count; i++) {
-		snprintf(store->name, sizeof(store->name), "%.*s", NAME_MAX_BYTES,
-			 entries[i]->d_name);
-		visit(store,
-		      store->is_snapshot || store_has(store, STORE_SETTINGS) ||
-			      store_is_locked(store),
-		      result);
-		free(entries[i]);
+		if (store_exists(&store))
+			record_add(&names, RECORD_ITEM, "name", store.name);
 	}
-	free(entries);
-	return 0;
+	return answer_take(&names, err);
 }
 
-static void list_one(const struct store *store, bool exists, tinyvm_record *names)
-{
-	if (exists)
-		record_add(names, RECORD_ITEM, "name", store->name);
-}
-
-int inventory_list(struct store *store, tinyvm_record *names, struct error *err)
-{
-	return visit_all(store, list_one, names, err);
-}
-
-tinyvm_record *tinyvm_list(struct error *err)
-{
-	AUTO_RECORD tinyvm_record names = {0};
-	struct store store = {0};
-
-	return inventory_list(&store, &names, err) < 0 ? NULL : record_export(&names, err);
-}
-
-static void prune_one(const struct store *store, bool exists, tinyvm_record *removed)
+static void prune_one(const struct store *store, struct record *removed)
 {
 	char text[NAME_MAX_BYTES + 16];
 	struct error ignored;
 	struct claim claim;
 
-	if (exists || store_claim(store, false, &claim, &ignored) < 0)
+	if (store_exists(store) || store_claim(store, false, &claim, &ignored) < 0)
 		return;
 	snprintf(text, sizeof(text), STORE_SANDBOXES "/%s", store->name);
 	/* Asked again now that we hold the lock, and only a plain "no such file" counts. */
@@ -147,15 +122,21 @@ static void prune_one(const struct store *store, bool exists, tinyvm_record *rem
 	store_release(&claim);
 }
 
-tinyvm_record *tinyvm_prune(struct error *err)
+tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, struct error *err)
 {
-	AUTO_RECORD tinyvm_record removed = {0};
-	struct store store = {0};
+	AUTO_RECORD struct record directories = {0}, removed = {0};
+	struct record_entry entry;
+	struct store home = {0};
 
-	if (visit_all(&store, prune_one, &removed, err) < 0)
+	if (context_home(context, home.home, err) < 0 || store_list(&home, &directories, err) < 0)
 		return NULL;
-	snapshot_collect(&store, &removed);
-	base_collect(&store, &removed);
-	image_work_collect(&store, &removed);
-	return record_export(&removed, err);
+	for (struct reader all = record_reader(&directories); record_next(&all, &entry);) {
+		struct store store = store_sibling(&home, entry.value, false);
+
+		prune_one(&store, &removed);
+	}
+	snapshot_store_collect(&home, &removed);
+	base_collect(&home, &removed);
+	image_work_collect(&home, &removed);
+	return answer_take(&removed, err);
 }

@@ -29,12 +29,36 @@ static void end_without_keeper(tinyvm *vm)
 	vm->milestones |= 1U << TINYVM_ENDED;
 }
 
+/* An older keeper tells of an error only by its text, which lies under `text_key`. */
+static void take_error(const struct record *told, const char *text_key, int code, struct error *err)
+{
+	const char *line = record_get(told, KEEPER_ERROR_KEY, 0);
+
+	if (line)
+		error_decode(err, line, code);
+	else
+		error_set(err, code, "%s", record_text(told, text_key));
+}
+
+static void take_warning(tinyvm *vm, struct reader payload)
+{
+	AUTO_RECORD struct record told = {0};
+	char line[ERROR_LINE_BYTES];
+	struct error warning;
+
+	record_add_all(&told, "", payload);
+	take_error(&told, "text", EIO, &warning);
+	record_add(&vm->warnings, RECORD_ITEM, KEEPER_ERROR_KEY, error_encode(&warning, line));
+}
+
 static void take_event(tinyvm *vm, const struct frame *frame)
 {
 	unsigned milestone = frame->type - (unsigned)KEEPER_MILESTONE;
 
-	record_add_all(frame->type == KEEPER_WARNING ? &vm->warnings : &vm->facts, "",
-		       frame->payload);
+	if (frame->type == KEEPER_WARNING)
+		take_warning(vm, frame->payload);
+	else
+		record_add_all(&vm->facts, "", frame->payload);
 	if (milestone < TINYVM_GONE)
 		vm->milestones |= 1U << milestone;
 	if (frame->type != KEEPER_LAUNCHED)
@@ -73,7 +97,7 @@ static void take_events(tinyvm *vm)
 /* With the lock. Waits for any of the bits, or for the end of all events. */
 static void wait_for(tinyvm *vm, unsigned bits, int timeout_ms)
 {
-	uint64_t deadline_ns = timeout_ms < 0 ? 0 : now_ns() + (uint64_t)timeout_ms * NS_PER_MS;
+	uint64_t deadline_ns = deadline_after(timeout_ms);
 	struct timespec deadline = {(time_t)(deadline_ns / NS_PER_S),
 				    (long)(deadline_ns % NS_PER_S)};
 
@@ -102,7 +126,8 @@ static int fail_with_outcome(const tinyvm *vm, struct error *err)
 {
 	int code = (int)record_number(&vm->facts, "code");
 
-	return error_set(err, code ? code : ECONNRESET, "%s", record_text(&vm->facts, "message"));
+	take_error(&vm->facts, "message", code ? code : ECONNRESET, err);
+	return -1;
 }
 
 static void take_stored_outcome(tinyvm *vm)
@@ -114,7 +139,7 @@ static void take_stored_outcome(tinyvm *vm)
 	vm->milestones = 0;
 	if (store_read_record(&vm->store, STORE_OUTCOME, &vm->facts, &ignored) < 0)
 		end_without_keeper(vm);
-	if (tinyvm_record_get(&vm->facts, "main_status", 0))
+	if (record_get(&vm->facts, "main_status", 0))
 		vm->milestones |= 1U << TINYVM_MAIN_ENDED;
 	vm->milestones |= 1U << TINYVM_ENDED | 1U << TINYVM_GONE;
 }
@@ -145,7 +170,7 @@ static void remove_from_poll_set(const tinyvm *vm)
 		epoll_ctl(vm->poll_fd, EPOLL_CTL_DEL, vm->watch_fd, NULL);
 }
 
-int watch_take_socket(tinyvm *vm, int fd, struct error *err)
+int run_take_socket(tinyvm *vm, int fd, struct error *err)
 {
 	AUTO_CLOSE int given_fd = fd;
 
@@ -180,11 +205,11 @@ static int listen_anew(tinyvm *vm, struct error *err)
 		return error_sys(err, "cannot follow sandbox '%s'", vm->store.name);
 	forget_run(vm);
 	vm->keeper_pid = listener_of(fd);
-	return watch_take_socket(vm, take_fd(&fd), err);
+	return run_take_socket(vm, take_fd(&fd), err);
 }
 
 /* Listens, unless it already does. For a stopped sandbox, takes in its stored outcome. */
-static int watch_begin(tinyvm *vm, struct error *err)
+static int run_begin(tinyvm *vm, struct error *err)
 {
 	pthread_mutex_lock(&vm->lock);
 	int result = vm->watch_fd < 0 ? listen_anew(vm, err) : 0;
@@ -197,7 +222,7 @@ static int watch_begin(tinyvm *vm, struct error *err)
 	return result;
 }
 
-int watch_join(tinyvm *vm, unsigned *run, struct error *err)
+int run_join(tinyvm *vm, unsigned *run, struct error *err)
 {
 	int result = 0;
 
@@ -214,7 +239,7 @@ int watch_join(tinyvm *vm, unsigned *run, struct error *err)
 	return result;
 }
 
-void watch_follow_peer(tinyvm *vm, int fd, unsigned *run)
+void run_follow_peer(tinyvm *vm, int fd, unsigned *run)
 {
 	pid_t pid = listener_of(fd);
 	struct error ignored;
@@ -227,7 +252,7 @@ void watch_follow_peer(tinyvm *vm, int fd, unsigned *run)
 	pthread_mutex_unlock(&vm->lock);
 }
 
-int watch_wait_launched(tinyvm *vm, struct error *err)
+int run_wait_launched(tinyvm *vm, struct error *err)
 {
 	if (io_set_nonblocking(vm->watch_fd) < 0)
 		return error_sys(err, "cannot start a sandbox");
@@ -240,21 +265,21 @@ int watch_wait_launched(tinyvm *vm, struct error *err)
 	return result;
 }
 
-void watch_forget(tinyvm *vm)
+void run_forget(tinyvm *vm)
 {
 	remove_from_poll_set(vm);
 	close_fd(&vm->watch_fd);
 	forget_run(vm);
 }
 
-void watch_note_time(tinyvm *vm, const char *key)
+void run_note_time(tinyvm *vm, const char *key)
 {
 	pthread_mutex_lock(&vm->lock);
 	record_add_number(&vm->facts, key, now_ns());
 	pthread_mutex_unlock(&vm->lock);
 }
 
-int watch_explain_loss(tinyvm *vm, unsigned run, struct error *err)
+int run_explain_loss(tinyvm *vm, unsigned run, struct error *err)
 {
 	pthread_mutex_lock(&vm->lock);
 	if (vm->run == run && vm->watch_fd >= 0)
@@ -273,7 +298,7 @@ int tinyvm_wait(tinyvm *vm, tinyvm_milestone milestone, int timeout_ms, struct e
 {
 	if ((unsigned)milestone > TINYVM_GONE)
 		return error_set(err, EINVAL, "there is no milestone %u", (unsigned)milestone);
-	if (watch_begin(vm, err) < 0)
+	if (run_begin(vm, err) < 0)
 		return -1;
 	pthread_mutex_lock(&vm->lock);
 	wait_for(vm, 1U << milestone | (milestone < TINYVM_ENDED ? 1U << TINYVM_ENDED : 0),
@@ -303,7 +328,7 @@ static int open_poll_set(tinyvm *vm, struct error *err)
 
 int tinyvm_fd(tinyvm *vm, struct error *err)
 {
-	if (watch_begin(vm, err) < 0)
+	if (run_begin(vm, err) < 0)
 		return -1;
 	pthread_mutex_lock(&vm->lock);
 	int fd = open_poll_set(vm, err);
@@ -316,25 +341,26 @@ int tinyvm_next_warning(tinyvm *vm, struct error *warning)
 {
 	pthread_mutex_lock(&vm->lock);
 	wait_for(vm, 0, 0);
-	const char *text = tinyvm_record_get(&vm->warnings, "text", vm->warnings_taken);
+	const char *line = record_get(&vm->warnings, KEEPER_ERROR_KEY, vm->warnings_taken);
 
-	if (text) {
+	if (line) {
 		vm->warnings_taken++;
-		error_set(warning, EIO, "%s", text);
+		error_decode(warning, line, EIO);
 	}
 	pthread_mutex_unlock(&vm->lock);
-	return text != NULL;
+	return line != NULL;
 }
 
 tinyvm_record *tinyvm_outcome(tinyvm *vm, struct error *err)
 {
-	AUTO_RECORD tinyvm_record copy = {0};
+	AUTO_RECORD struct record copy = {0};
 
-	if (watch_begin(vm, err) < 0)
+	if (run_begin(vm, err) < 0)
 		return NULL;
 	pthread_mutex_lock(&vm->lock);
 	wait_for(vm, 0, 0);
 	record_add_all(&copy, "", record_reader(&vm->facts));
 	pthread_mutex_unlock(&vm->lock);
-	return record_export(&copy, err);
+	record_remove(&copy, KEEPER_ERROR_KEY);
+	return answer_take(&copy, err);
 }

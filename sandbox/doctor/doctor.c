@@ -6,10 +6,11 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
-#include <sys/wait.h>
 
 #include "common/confine.h"
 #include "common/io.h"
+#include "common/kvm_device.h"
+#include "common/spawn.h"
 #include "sandbox/doctor/doctor.h"
 #include "sandbox/settings/install.h"
 #include "sandbox/state/store.h"
@@ -41,7 +42,7 @@ static int check_kvm(const char *prefix, struct error *err)
 {
 	AUTO_CLOSE int kvm_fd = kvm_open(err);
 	AUTO_BUF struct buf said = {0};
-	int ends[2], wait_status = 0;
+	int ends[2];
 
 	if (kvm_fd < 0 || !*prefix)
 		return kvm_fd < 0
@@ -56,17 +57,19 @@ static int check_kvm(const char *prefix, struct error *err)
 	while (buf_read(&said, ends[0], KIB) > 0)
 		;
 	close(ends[0]);
-	while (pid > 0 && waitpid(pid, &wait_status, 0) < 0 && errno == EINTR)
-		;
-	if (buf_size(&said))
-		return error_set(err, ENODEV, "%.*s", (int)buf_size(&said) - 1, buf_data(&said));
+	int wait_status = spawn_reap(pid);
+
+	if (buf_size(&said)) {
+		buf_data(&said)[buf_size(&said) - 1] = '\0';
+		return error_decode(err, (const char *)buf_data(&said), ENODEV);
+	}
 	if (wait_status)
 		return error_set(err, ENODEV, "tinyvm-monitor died while checking KVM");
 	return pid < 0 ? -1 : 0;
 }
 
 /* Adds a row that is ok with this detail, or else the error. Returns whether it is ok. */
-static bool report_result(tinyvm_record *checks, const char *name, int result, const char *detail,
+static bool report_result(struct record *checks, const char *name, int result, const char *detail,
 			  const struct error *err)
 {
 	doctor_report(checks, name, result ? DOCTOR_ERROR : DOCTOR_OK, result ? err->text : detail);
@@ -75,8 +78,9 @@ static bool report_result(tinyvm_record *checks, const char *name, int result, c
 
 static int open_state(struct store *store, struct error *err)
 {
-	AUTO_CLOSE int fd =
-		store_locate(store, err) < 0 ? -1 : store_open_area(store, STORE_SANDBOXES, err);
+	AUTO_CLOSE int fd = context_home(NULL, store->home, err) < 0
+				    ? -1
+				    : store_open_area(store, STORE_SANDBOXES, err);
 
 	if (fd >= 0 && faccessat(fd, ".", W_OK, AT_EACCESS) < 0)
 		return error_set(err, errno,
@@ -85,7 +89,7 @@ static int open_state(struct store *store, struct error *err)
 	return fd < 0 || store_check_holes(store, fd, err) < 0 ? -1 : take_fd(&fd);
 }
 
-static bool check_state(tinyvm_record *checks)
+static bool check_state(struct record *checks)
 {
 	struct store store = {0};
 	struct statfs info;
@@ -102,7 +106,7 @@ static bool check_state(tinyvm_record *checks)
 	return true;
 }
 
-static void check_speed(tinyvm_record *checks)
+static void check_speed(struct record *checks)
 {
 	AUTO_CLOSE int ring_fd = (int)syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
 	AUTO_BUF struct buf setting = {0};
@@ -133,7 +137,7 @@ static const char *describe_landlock(struct confine_support support)
 }
 
 /* False if no guest can run. */
-static bool check_confinement(tinyvm_record *checks)
+static bool check_confinement(struct record *checks)
 {
 	struct confine_support support = confine_probe();
 
@@ -147,7 +151,7 @@ static bool check_confinement(tinyvm_record *checks)
 
 static tinyvm_record *examine(bool full, struct error *err)
 {
-	AUTO_RECORD tinyvm_record checks = {0};
+	AUTO_RECORD struct record checks = {0};
 	char prefix[PATH_MAX] = "", image[PATH_MAX + sizeof(IMAGE)];
 	struct error cause;
 
@@ -166,7 +170,7 @@ static tinyvm_record *examine(bool full, struct error *err)
 	can_boot &= check_confinement(&checks);
 	snprintf(image, sizeof(image), "%s/" IMAGE, prefix);
 	doctor_run_trials(&checks, can_boot ? image : NULL, full);
-	return record_export(&checks, err);
+	return answer_take(&checks, err);
 }
 
 tinyvm_record *tinyvm_doctor(struct error *err)

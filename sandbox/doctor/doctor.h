@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "common/record.h"
+#include "sandbox/settings/answer.h"
 
 enum doctor_level {
 	DOCTOR_OK,
@@ -11,7 +11,7 @@ enum doctor_level {
 	DOCTOR_ERROR,
 };
 
-static inline void doctor_report(tinyvm_record *checks, const char *name, enum doctor_level level,
+static inline void doctor_report(struct record *checks, const char *name, enum doctor_level level,
 				 const char *detail)
 {
 	static const char *const levels[] = {"ok", "warning", "error"};
@@ -23,9 +23,9 @@ static inline void doctor_report(tinyvm_record *checks, const char *name, enum d
 	record_add(checks, RECORD_TEXT, key, detail);
 }
 
-/* doctor_facts.c: the rows that say which host this is. */
-void doctor_describe_host(tinyvm_record *checks);
+/* host_facts.c: the rows that say which host this is. */
+void doctor_describe_host(struct record *checks);
 
-/* doctor_trials.c: the rows that take a guest. `image` is the shipped BusyBox, or NULL if none can
+/* trials.c: the rows that take a guest. `image` is the shipped BusyBox, or NULL if none can
  * boot. */
-void doctor_run_trials(tinyvm_record *checks, const char *image, bool full);
+void doctor_run_trials(struct record *checks, const char *image, bool full);

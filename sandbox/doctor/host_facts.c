@@ -28,13 +28,13 @@ static void put_field(struct buf *out, const char *path, const char *key)
 	buf_printf(out, "unknown");
 }
 
-static void report_text(tinyvm_record *checks, const char *name, struct buf *text)
+static void report_text(struct record *checks, const char *name, struct buf *text)
 {
 	doctor_report(checks, name, DOCTOR_OK, text->failed ? "" : (const char *)buf_data(text));
 	buf_free(text);
 }
 
-void doctor_describe_host(tinyvm_record *checks)
+void doctor_describe_host(struct record *checks)
 {
 	struct buf text = {0};
 	struct utsname kernel = {0};

@@ -149,7 +149,7 @@ static int monitor_clock(tinyvm *vm, clockid_t *clock, struct error *err)
 
 	if (!facts)
 		return -1;
-	errno = clock_getcpuclockid((pid_t)record_number(facts, "pids.monitor"), clock);
+	errno = clock_getcpuclockid((pid_t)record_number(&facts->record, "pids.monitor"), clock);
 	int result = errno ? error_sys(err, "cannot read the monitor's CPU time") : 0;
 
 	tinyvm_record_free(facts);
@@ -301,7 +301,7 @@ static int try_port(struct trials *trials, struct error *err)
 
 	if (!published)
 		return -1;
-	const char *colon = strrchr(record_text(published, "url"), ':');
+	const char *colon = strrchr(record_text(&published->record, "url"), ':');
 	uint16_t port = colon ? (uint16_t)strtoul(colon + 1, NULL, 10) : 0;
 
 	tinyvm_record_free(published);
@@ -342,7 +342,7 @@ static const struct {
 	{"allow_list", try_allow_list, .only_in_full = true},
 };
 
-void doctor_run_trials(tinyvm_record *checks, const char *image, bool full)
+void doctor_run_trials(struct record *checks, const char *image, bool full)
 {
 	struct trials trials = {.image = image};
 	bool can_run = image;

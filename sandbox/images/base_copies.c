@@ -1,4 +1,6 @@
 /* Keeps one private copy of each image that named sandboxes start from. */
+#include "sandbox/images/base_copies.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -108,7 +110,7 @@ int base_adopt(int fd, int dir_fd, const char *file, struct error *err)
 	return 0;
 }
 
-void base_collect(const struct store *store, tinyvm_record *removed)
+void base_collect(const struct store *store, struct record *removed)
 {
 	struct error ignored;
 	DIR *dir = fdopendir(store_open_area(store, STORE_BASES, &ignored));

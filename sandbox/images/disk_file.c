@@ -19,33 +19,42 @@
 #define EXT4_INCOMPAT_64BIT 0x80
 
 #define CONVERT "convert it with: qemu-img convert -O raw IN OUT"
-#define IMPORT "make an image with: tinyvm image import SOURCE NAME"
-#define DECOMPRESS "decompress it first, or if it is an archive " IMPORT
+#define IMPORT "import it as an image"
+#define DECOMPRESS "decompress it first, or if it is an archive "
+#define IMPORT_COMMAND "make an image with: tinyvm image import SOURCE NAME"
 
 static const struct signature {
 	size_t offset, size_bytes;
 	const char *bytes, *what, *way_out;
+	bool ends_in_import;
 } signatures[] = {
-	{0, 4, "QFI\xfb", "a qcow2 file", CONVERT},
-	{0, 4, "KDMV", "a VMDK file", CONVERT},
-	{0, 8, "vhdxfile", "a VHDX file", CONVERT},
-	{257, 5, "ustar", "a tar archive", IMPORT},
-	{0, 2, "\x1f\x8b", "compressed with gzip", DECOMPRESS},
+	{0, 4, "QFI\xfb", "a qcow2 file", CONVERT, false},
+	{0, 4, "KDMV", "a VMDK file", CONVERT, false},
+	{0, 8, "vhdxfile", "a VHDX file", CONVERT, false},
+	{257, 5, "ustar", "a tar archive", "", true},
+	{0, 2, "\x1f\x8b", "compressed with gzip", DECOMPRESS, true},
 	{0, 6,
 	 "\xfd"
 	 "7zXZ",
-	 "compressed with xz", DECOMPRESS},
-	{0, 4, "\x28\xb5\x2f\xfd", "compressed with zstd", DECOMPRESS},
-	{0, 4, "hsqs", "a SquashFS image", "unpack it, then " IMPORT},
+	 "compressed with xz", DECOMPRESS, true},
+	{0, 4, "\x28\xb5\x2f\xfd", "compressed with zstd", DECOMPRESS, true},
+	{0, 4, "hsqs", "a SquashFS image", "unpack it, then ", true},
 	{0, 4,
 	 "\x7f"
 	 "ELF",
-	 "a program or a kernel", "a kernel goes after --kernel"},
-	{0x202, 4, "HdrS", "a kernel", "a kernel goes after --kernel"},
-	{0x38, 4, "ARM\x64", "a kernel", "a kernel goes after --kernel"},
+	 "a program or a kernel", "a kernel goes after --kernel", false},
+	{0x202, 4, "HdrS", "a kernel", "a kernel goes after --kernel", false},
+	{0x38, 4, "ARM\x64", "a kernel", "a kernel goes after --kernel", false},
 	{510, 2, "\x55\xaa", "a partitioned disk",
-	 "cut out its ext4 partition with dd, at the start that `fdisk -l` shows"},
+	 "cut out its ext4 partition with dd, at the start that `fdisk -l` shows", false},
 };
+
+/* Ends the error, which says what is wrong, with the advice to import. Returns -1. */
+static int advise_import(struct error *err, const char *first_step)
+{
+	error_set(err, err->code, "%s; %s" IMPORT, err->text, first_step);
+	return error_for_command(err, "%s" IMPORT_COMMAND, first_step);
+}
 
 int image_open_file(const char *what, const char *path, bool writable, struct error *err)
 {
@@ -55,14 +64,18 @@ int image_open_file(const char *what, const char *path, bool writable, struct er
 
 	if (fd < 0 && errno == ENOENT)
 		return error_set(err, ENOENT, "%s %s does not exist; check the path", what, path);
+	if (fd < 0 && writable && errno != EISDIR)
+		return error_set(err, errno,
+				 "cannot open %s %s: %s; add :ro if the guest need not write it",
+				 what, path, strerror(errno));
 	if (fd < 0 || fstat(fd, &info) < 0 || fcntl(fd, F_SETFL, 0) < 0)
-		return error_set(err, errno, "cannot open %s %s: %s%s", what, path, strerror(errno),
-				 writable && errno != EISDIR
-					 ? "; add :ro if the guest need not write it"
-					 : "");
-	if (S_ISDIR(info.st_mode))
-		return error_set(err, EISDIR, "%s %s is a directory; give a file%s", what, path,
-				 strcmp(what, "image") ? "" : ", or " IMPORT);
+		return error_sys(err, "cannot open %s %s", what, path);
+	if (S_ISDIR(info.st_mode) && strcmp(what, "image") != 0)
+		return error_set(err, EISDIR, "%s %s is a directory; give a file", what, path);
+	if (S_ISDIR(info.st_mode)) {
+		error_set(err, EISDIR, "%s %s is a directory", what, path);
+		return advise_import(err, "give a file, or ");
+	}
 	if (!S_ISREG(info.st_mode) && !S_ISBLK(info.st_mode))
 		return error_set(err, EINVAL, "%s %s is a pipe or a device; give a file", what,
 				 path);
@@ -126,10 +139,14 @@ int image_check_root(int fd, const char *path, uint64_t size_bytes, struct error
 	for (size_t i = 0; i < ARRAY_SIZE(signatures); i++) {
 		const struct signature *known = &signatures[i];
 
-		if (!memcmp(head + known->offset, known->bytes, known->size_bytes))
-			return error_set(err, EINVAL,
-					 "image %s is %s, not a raw ext4 file system; %s", path,
-					 known->what, known->way_out);
+		if (memcmp(head + known->offset, known->bytes, known->size_bytes) != 0)
+			continue;
+		error_set(err, EINVAL, "image %s is %s, not a raw ext4 file system", path,
+			  known->what);
+		return known->ends_in_import
+			       ? advise_import(err, known->way_out)
+			       : error_set(err, EINVAL, "%s; %s", err->text, known->way_out);
 	}
-	return error_set(err, EINVAL, "image %s holds no ext4 file system; " IMPORT, path);
+	error_set(err, EINVAL, "image %s holds no ext4 file system", path);
+	return advise_import(err, "");
 }

@@ -7,7 +7,7 @@
 #include "common/io.h"
 #include "common/layer.h"
 #include "common/write_signals.h"
-#include "sandbox/client/handle.h"
+#include "sandbox/images/image_store.h"
 
 #define BLOCK LAYER_BLOCK_BYTES
 #define RUN_BYTES MIB
@@ -29,7 +29,7 @@ struct level {
 struct export
 {
 	struct level levels[LEVELS];
-	tinyvm_record label;
+	struct record label;
 	uint8_t *run;
 	tinyvm_image_progress_fn *progress;
 	void *context;
@@ -52,7 +52,7 @@ static int open_layer(int dir_fd, const char *file, struct level *level, struct 
 static int open_levels(const struct store *store, int dir_fd, struct export *export,
 		       struct error *err)
 {
-	AUTO_RECORD tinyvm_record settings = {0};
+	AUTO_RECORD struct record settings = {0};
 	struct level *own = &export->levels[OWN], *frozen = &export->levels[FROZEN],
 		     *base = &export->levels[BASE];
 
@@ -154,21 +154,21 @@ static int write_image(struct export *export, const char *path, struct error *er
 	return result;
 }
 
-int tinyvm_image_export(tinyvm *vm, const char *path, tinyvm_image_progress_fn *progress,
-			void *context, struct error *err)
+int image_export(const struct store *store, const char *path, tinyvm_image_progress_fn *progress,
+		 void *context, struct error *err)
 {
 	struct export export = {
 		{{.fd = -1}, {.fd = -1}, {.fd = -1}}, .progress = progress, context};
 	struct claim claim;
 
-	if (store_claim(&vm->store, false, &claim, err) < 0)
+	if (store_claim(store, false, &claim, err) < 0)
 		return err->code != EBUSY
 			       ? -1
 			       : error_set(
 					 err, EBUSY,
 					 "sandbox '%s' is running, so its disk is changing; stop it first",
-					 vm->store.name);
-	int result = open_levels(&vm->store, claim.dir_fd, &export, err);
+					 store->name);
+	int result = open_levels(store, claim.dir_fd, &export, err);
 
 	if (!result)
 		result = write_image(&export, path, err);
@@ -179,5 +179,5 @@ int tinyvm_image_export(tinyvm *vm, const char *path, tinyvm_image_progress_fn *
 	free(export.run);
 	record_clear(&export.label);
 	store_release(&claim);
-	return result < 0 ? error_prefix(err, "cannot export '%s'", vm->store.name) : 0;
+	return result < 0 ? error_prefix(err, "cannot export '%s'", store->name) : 0;
 }

@@ -9,11 +9,11 @@
 
 #include "common/image_label.h"
 #include "sandbox/images/disk_file.h"
+#include "sandbox/settings/answer.h"
 #include "sandbox/settings/install.h"
 
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 #define SHIPPED "busybox"
-#define SEE_LS "`tinyvm image ls` lists them"
 
 int image_store_name(const char *name, char stored[IMAGE_NAME_MAX_BYTES + 1], struct error *err)
 {
@@ -54,14 +54,16 @@ static int find(const struct store *store, const char *prefix, const char *image
 		return 1;
 	if (valid && is_at(path, prefix, "share/tinyvm/images", name, ".img"))
 		return 0;
-	return error_set(err, ENOENT,
-			 "there is no image named '%.200s'; try " SHIPPED
-			 ", `tinyvm image pull %.200s`, or ./%.200s for a file",
-			 image, image, image);
+	error_set(err, ENOENT,
+		  "there is no image named '%.200s'; try " SHIPPED
+		  ", pull it, or write ./%.200s for a file",
+		  image, image);
+	return error_for_command(err, "try " SHIPPED ", `tinyvm image pull %s`, or ./%s for a file",
+				 image, image);
 }
 
 int image_store_open(const struct store *store, const char *prefix, const char *image,
-		     uint64_t *size_bytes, tinyvm_record *label, struct error *err)
+		     uint64_t *size_bytes, struct record *label, struct error *err)
 {
 	char path[PATH_MAX];
 
@@ -88,15 +90,17 @@ bool image_store_link(const struct store *store, int image_fd, int dir_fd)
 }
 
 /* Returns as find does, and the open file. */
-static int open_image(const char *image, char path[PATH_MAX], int *fd, struct stat *info,
-		      struct error *err)
+static int open_image(const tinyvm_context *context, const char *image, char path[PATH_MAX],
+		      int *fd, struct stat *info, struct error *err)
 {
-	char prefix[PATH_MAX];
+	char prefix[PATH_MAX], file[PATH_MAX];
+	bool is_name = image_is_name(image);
 	struct store store;
 
-	if (store_locate(&store, err) < 0 || install_prefix(prefix, err) < 0)
+	if (context_home(context, store.home, err) < 0 || install_prefix(prefix, err) < 0 ||
+	    (!is_name && context_path(context, image, file, err) < 0))
 		return -1;
-	int stored = find(&store, prefix, image, path, err);
+	int stored = find(&store, prefix, is_name ? image : file, path, err);
 
 	if (stored < 0 || (*fd = image_open_file("image", path, false, err)) < 0)
 		return -1;
@@ -112,13 +116,14 @@ static bool is_in_use(int fd, const struct stat *info)
 	       (fcntl(fd, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK);
 }
 
-tinyvm_record *tinyvm_image_inspect(const char *image, struct error *err)
+tinyvm_record *tinyvm_image_inspect_in(const tinyvm_context *context, const char *image,
+				       struct error *err)
 {
-	AUTO_RECORD tinyvm_record facts = {0}, label = {0};
+	AUTO_RECORD struct record facts = {0}, label = {0};
 	AUTO_CLOSE int fd = -1;
 	char path[PATH_MAX];
 	struct stat info;
-	int stored = open_image(image, path, &fd, &info, err);
+	int stored = open_image(context, image, path, &fd, &info, err);
 
 	if (stored < 0)
 		return NULL;
@@ -130,12 +135,12 @@ tinyvm_record *tinyvm_image_inspect(const char *image, struct error *err)
 	record_add(&facts, RECORD_TEXT, "path", path);
 	record_add_number(&facts, "disk_bytes", size_bytes);
 	record_add_number(&facts, "stored_bytes", (uint64_t)info.st_blocks * S_BLKSIZE);
-	record_add(&facts, RECORD_LITERAL, "in_use", is_in_use(fd, &info) ? "true" : "false");
+	record_add_switch(&facts, "in_use", is_in_use(fd, &info));
 	record_add_all(&facts, "", record_reader(&label));
-	return record_export(&facts, err);
+	return answer_take(&facts, err);
 }
 
-int tinyvm_image_remove(const char *name, struct error *err)
+int tinyvm_image_remove_in(const tinyvm_context *context, const char *name, struct error *err)
 {
 	char path[PATH_MAX], canonical[IMAGE_NAME_MAX_BYTES + 1];
 	AUTO_CLOSE int fd = -1;
@@ -143,20 +148,24 @@ int tinyvm_image_remove(const char *name, struct error *err)
 
 	if (image_store_name(name, canonical, err) < 0)
 		return -1;
-	int stored = open_image(canonical, path, &fd, &info, err);
+	int stored = open_image(context, canonical, path, &fd, &info, err);
 
-	if (stored < 0 && err->code == ENOENT)
-		return error_set(err, ENOENT, "there is no image named '%s'; " SEE_LS, name);
+	if (stored < 0 && err->code == ENOENT) {
+		error_set(err, ENOENT, "there is no image named '%s'", name);
+		return error_for_command(err, "`tinyvm image ls` lists them");
+	}
 	if (stored <= 0)
 		return stored ? -1
 			      : error_set(err, EPERM,
 					  "image '%s' is part of tinyvm, and goes only with it",
 					  name);
-	if (is_in_use(fd, &info))
-		return error_set(err, EBUSY,
-				 "image '%s' is in use; first remove what was made from it, which "
-				 "`tinyvm ls` and `tinyvm snapshot ls` show",
-				 name);
+	if (is_in_use(fd, &info)) {
+		error_set(err, EBUSY, "image '%s' is in use; first remove what was made from it",
+			  name);
+		return error_for_command(
+			err,
+			"first remove what was made from it, which `tinyvm ls` and `tinyvm snapshot ls` show");
+	}
 	return unlink(path) < 0 ? error_sys(err, "cannot delete %s", path) : 0;
 }
 
@@ -166,14 +175,14 @@ static int is_image(const struct dirent *entry)
 				&(struct error){0}) == 0;
 }
 
-tinyvm_record *tinyvm_image_list(struct error *err)
+tinyvm_record *tinyvm_image_list_in(const tinyvm_context *context, struct error *err)
 {
-	AUTO_RECORD tinyvm_record names = {0};
+	AUTO_RECORD struct record names = {0};
 	struct dirent **entries = NULL;
 	char path[PATH_MAX];
 	struct store store;
 
-	if (store_locate(&store, err) < 0)
+	if (context_home(context, store.home, err) < 0)
 		return NULL;
 	int count = is_at(path, store.home, STORE_IMAGES, "", "")
 			    ? scandir(path, &entries, is_image, versionsort)
@@ -190,5 +199,5 @@ tinyvm_record *tinyvm_image_list(struct error *err)
 	free(entries);
 	if (!is_at(path, store.home, STORE_IMAGES, SHIPPED, ""))
 		record_add(&names, RECORD_ITEM, "name", SHIPPED);
-	return record_export(&names, err);
+	return answer_take(&names, err);
 }

@@ -31,7 +31,7 @@ static int delete_tree(int parent_fd, const char *name)
 }
 
 /* The caller has locked the images' directory, so none is between being made and being locked. */
-static void collect(int images_fd, tinyvm_record *removed)
+static void collect(int images_fd, struct record *removed)
 {
 	DIR *dir = fdopendir(openat(images_fd, ".", DIRECTORY_FLAGS));
 	const struct dirent *entry;
@@ -51,7 +51,7 @@ static void collect(int images_fd, tinyvm_record *removed)
 		closedir(dir);
 }
 
-void image_work_collect(const struct store *store, tinyvm_record *removed)
+void image_work_collect(const struct store *store, struct record *removed)
 {
 	char path[PATH_MAX + 16];
 

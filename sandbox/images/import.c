@@ -4,10 +4,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "common/import_proto.h"
 #include "common/io.h"
+#include "common/spawn.h"
 #include "sandbox/images/image_store.h"
 #include "sandbox/settings/config.h"
 #include "sandbox/settings/install.h"
@@ -63,20 +63,28 @@ static bool is_needed(const char *pair, bool pulling)
 
 static int write_request(const struct import *import, const char *prefix, struct error *err)
 {
-	uint64_t disk_bytes = tinyvm_config_number(import->config, "disk-size");
-	const char *tag = config_text(import->config, "tag");
+	bool is_pull = !strcmp(import->kind, "reference");
+	const tinyvm_context *context = config_context(import->config);
 	AUTO_CLOSE int fd = memfd_create("request", MFD_CLOEXEC);
-	AUTO_RECORD tinyvm_record request = {0};
+	AUTO_RECORD struct record request = {0};
+	AUTO_SPEC struct spec spec = {0};
+	char path[PATH_MAX];
 
-	record_add(&request, RECORD_TEXT, import->kind, import->source);
+	bool is_path = !is_pull && strcmp(import->source, "-") != 0;
+
+	if (spec_parse(&spec, import->config, err) < 0 ||
+	    (is_path && context_path(context, import->source, path, err) < 0))
+		return -1;
+	record_add(&request, RECORD_TEXT, import->kind, is_path ? path : import->source);
 	record_add(&request, RECORD_TEXT, "prefix", prefix);
-	record_add_number(&request, "disk-size", disk_bytes ? disk_bytes : DEFAULT_DISK_BYTES);
-	if (tag)
-		record_add(&request, RECORD_TEXT, "tag", tag);
-	if (tinyvm_config_number(import->config, "insecure"))
-		record_add(&request, RECORD_LITERAL, "insecure", "true");
-	for (char **pair = environ; pair && *pair; pair++) {
-		if (is_needed(*pair, !strcmp(import->kind, "reference")))
+	record_add_number(&request, "disk-size",
+			  spec.disk_bytes ? spec.disk_bytes : DEFAULT_DISK_BYTES);
+	if (spec.tag)
+		record_add(&request, RECORD_TEXT, "tag", spec.tag);
+	if (spec.insecure)
+		record_add_switch(&request, "insecure", true);
+	for (char *const *pair = context_environment(context); *pair; pair++) {
+		if (is_needed(*pair, is_pull))
 			record_add(&request, RECORD_ITEM, "environment", *pair);
 	}
 	if (fd < 0 || request.entries.failed ||
@@ -87,7 +95,7 @@ static int write_request(const struct import *import, const char *prefix, struct
 
 static int follow(const struct import *import, int report_fd, struct error *err)
 {
-	struct import_report report = {IMPORT_UNPACKING, .err = {0}};
+	struct import_report report = {.stage = IMPORT_UNPACKING};
 	ssize_t got;
 
 	do {
@@ -105,8 +113,9 @@ static int follow(const struct import *import, int report_fd, struct error *err)
 		return error_set(
 			err, EIO,
 			"tinyvm-import crashed or was killed; check the source and try again");
-	report.err.text[sizeof(report.err.text) - 1] = '\0';
-	return report.err.code ? error_set(err, report.err.code, "%s", report.err.text) : 0;
+	report.error[sizeof(report.error) - 1] = '\0';
+	error_decode(err, report.error, EIO);
+	return err->code ? -1 : 0;
 }
 
 static int make_image(const struct import *import, int work_fd, struct error *err)
@@ -134,8 +143,7 @@ static int make_image(const struct import *import, int work_fd, struct error *er
 
 	shutdown(ends[0], SHUT_RDWR);
 	close(ends[0]);
-	while (pid > 0 && waitpid(pid, NULL, 0) < 0 && errno == EINTR)
-		;
+	spawn_reap(pid);
 	return result;
 }
 
@@ -143,10 +151,11 @@ static tinyvm_record *store_image(const struct import *import, const char *name,
 				  struct error *err)
 {
 	char stored[IMAGE_NAME_MAX_BYTES + 1];
+	const tinyvm_context *context = config_context(import->config);
 	struct image_work work;
 	struct store store;
 
-	if (image_store_name(name, stored, err) < 0 || store_locate(&store, err) < 0)
+	if (image_store_name(name, stored, err) < 0 || context_home(context, store.home, err) < 0)
 		return NULL;
 	int result = image_work_begin(&store, &work, err);
 
@@ -157,7 +166,7 @@ static tinyvm_record *store_image(const struct import *import, const char *name,
 		result = error_sys(err, "cannot store the image in %s", store.home);
 	image_work_end(&work);
 	if (!result)
-		return tinyvm_image_inspect(stored, err);
+		return tinyvm_image_inspect_in(context, stored, err);
 	if (err->code == ENOSPC || err->code == EDQUOT)
 		error_set(err, ENOSPC,
 			  "the disk is full; make room in %s, or set TINYVM_HOME to another place",

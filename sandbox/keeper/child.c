@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 
 #include "common/confine.h"
+#include "common/spawn.h"
 #include "sandbox/keeper/keeper.h"
-#include "sandbox/settings/install.h"
 
 #define MAX_CHILDREN 8
 #define FIRST_OWN_FD 3
@@ -16,25 +16,33 @@
 static struct child *children[MAX_CHILDREN];
 static size_t child_count;
 
+static void take_line(struct child *child, const char *text, size_t length)
+{
+	char line[ERROR_LINE_BYTES];
+	struct error warning;
+
+	snprintf(line, sizeof(line), "%.*s", (int)length, text);
+	if (strncmp(line, MONITOR_WARNING, strlen(MONITOR_WARNING)) != 0) {
+		error_decode_untrusted(&child->last, line, EIO);
+		return;
+	}
+	error_decode_untrusted(&warning, line + strlen(MONITOR_WARNING), EIO);
+	events_warn(&warning);
+}
+
 static bool read_stderr(struct child *child)
 {
-	ssize_t got = buf_read(&child->line, child->stderr_fd, ERROR_TEXT_BYTES);
+	ssize_t got = buf_read(&child->line, child->stderr_fd, ERROR_LINE_BYTES);
 
 	while (buf_size(&child->line)) {
 		const char *text = (const char *)buf_data(&child->line);
 		const char *newline = memchr(text, '\n', buf_size(&child->line));
 		size_t length = newline ? (size_t)(newline - text) : buf_size(&child->line);
 
-		if (!newline && got && length < ERROR_TEXT_BYTES)
+		if (!newline && got && length < ERROR_LINE_BYTES)
 			break;
-		struct error said;
-
-		error_set(&said, EIO, "%.*s", (int)length, text);
+		take_line(child, text, length);
 		buf_consume(&child->line, length + 1);
-		if (strncmp(said.text, MONITOR_WARNING, strlen(MONITOR_WARNING)) != 0)
-			child->last = said;
-		else
-			events_warn(said.text + strlen(MONITOR_WARNING));
 	}
 	if (!got)
 		loop_close(&keeper.loop, &child->stderr_fd);
@@ -51,16 +59,6 @@ void child_catch_up(struct child *child)
 {
 	for (int reads = 0; reads < 64 && child->stderr_fd >= 0 && read_stderr(child);)
 		reads++;
-}
-
-void child_add_options(struct buf *words, const char *key)
-{
-	const char *value;
-
-	for (size_t i = 0; (value = tinyvm_config_get(&keeper.config, key, i)); i++) {
-		buf_put(words, "--", 2);
-		setup_put(words, key, value);
-	}
 }
 
 static const char **make_argv(const char *program, const struct buf *words)
@@ -92,7 +90,7 @@ int child_start(struct child *child, const char *program, const struct buf *word
 
 	all_fds[STDERR_FILENO] = theirs;
 	memcpy(all_fds + FIRST_OWN_FD, fds, fd_count * sizeof(*fds));
-	*child = (struct child){.name = argv[0], .stderr_fd = ends[0]};
+	*child = (struct child){.died = child->died, .name = argv[0], .stderr_fd = ends[0]};
 	pid_t pid = spawn_helper(keeper.prefix, argv, all_fds, FIRST_OWN_FD + fd_count, err);
 
 	if (pid < 0) {
@@ -108,7 +106,7 @@ int child_start(struct child *child, const char *program, const struct buf *word
 
 static void on_no_other_cause(void *cause)
 {
-	life_end("failed", cause);
+	machine_halt("failed", cause);
 }
 
 /* A helper leaves in peace when its peer has died, and the peer may be reaped after it. */
@@ -123,11 +121,10 @@ static void await_cause(const struct error *otherwise)
 
 static void on_death(struct child *child, int wait_status)
 {
-	bool no_kvm = child == &keeper.monitor && WEXITSTATUS(wait_status) == MONITOR_STATUS_NO_KVM;
 	struct error err;
 
 	child->pid = 0;
-	if (keeper.state == ENDED)
+	if (keeper.state == STATE_ENDED)
 		return;
 	child_catch_up(child);
 	if (WIFSIGNALED(wait_status))
@@ -136,19 +133,16 @@ static void on_death(struct child *child, int wait_status)
 			  WTERMSIG(wait_status) == SIGKILL ? "; the host may have run out of memory"
 							   : "");
 	else if (child->last.code)
-		error_set(&err, no_kvm ? ENODEV : EIO, "%s", child->last.text);
+		err = child->last;
 	else
 		error_set(&err, EIO, "%s ended with status %d", child->name,
 			  WEXITSTATUS(wait_status));
-	if (child == &keeper.monitor && keeper.cloned && keeper.state == BOOTING &&
-	    store_has(&keeper.origin, STORE_MANIFEST))
-		saved_blame(&keeper.origin, &err);
-	if (child == &keeper.monitor)
-		keeper.state = ENDED;
-	if (child != &keeper.monitor && !wait_status)
+	if (child->died)
+		child->died(&err);
+	else if (!wait_status)
 		await_cause(&err);
 	else
-		life_end("failed", &err);
+		machine_halt("failed", &err);
 }
 
 void child_kill(struct child *child)
@@ -185,26 +179,26 @@ void children_reap(bool all)
 /* The monitor and tinyvm-net, which starts later, can open nothing with or without it. */
 void children_check_landlock(void)
 {
-	if (child_count > 1 && !confine_probe().landlock_files)
-		events_warn(
-			"this host has no Landlock, so a flaw in a helper could reach your files; see `tinyvm doctor`");
+	struct error warning;
+
+	if (child_count <= 1 || confine_probe().landlock_files)
+		return;
+	error_set(&warning, ENOTSUP,
+		  "this host has no Landlock, so a flaw in a helper could reach your files");
+	error_for_command(&warning, "see `tinyvm doctor`");
+	events_warn(&warning);
 }
 
-static void describe_layer(tinyvm_record *record, const char *key, bool is_on)
-{
-	record_add(record, RECORD_LITERAL, key, is_on ? "true" : "false");
-}
-
-void children_describe(tinyvm_record *record)
+void children_describe(struct record *record)
 {
 	/* A child takes every layer that the host offers, or else it does not run. */
 	struct confine_support layers = confine_probe();
 	char key[64];
 
-	describe_layer(record, "confinement.seccomp", layers.seccomp);
-	describe_layer(record, "confinement.landlock_files", layers.landlock_files);
-	describe_layer(record, "confinement.landlock_tcp", layers.landlock_tcp);
-	describe_layer(record, "confinement.landlock_scopes", layers.landlock_scopes);
+	record_add_switch(record, "confinement.seccomp", layers.seccomp);
+	record_add_switch(record, "confinement.landlock_files", layers.landlock_files);
+	record_add_switch(record, "confinement.landlock_tcp", layers.landlock_tcp);
+	record_add_switch(record, "confinement.landlock_scopes", layers.landlock_scopes);
 	record_add_number(record, "pids.keeper", (uint64_t)getpid());
 	for (size_t i = 0; i < child_count; i++) {
 		snprintf(key, sizeof(key), "pids.%s", children[i]->name + strlen("tinyvm-"));

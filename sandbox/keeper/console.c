@@ -33,7 +33,7 @@ static void copy_to_file(const uint8_t *data, size_t size_bytes)
 		error_set(&err, EFBIG, "the console file has reached 16 MiB, and gets no more");
 	file_bytes += kept;
 	if (err.code) {
-		events_warn(err.text);
+		events_warn(&err);
 		close_fd(&file_fd);
 	}
 }
@@ -62,7 +62,7 @@ static void on_output(void *context, uint32_t events)
 
 int console_attach(struct launch *launch, struct error *err)
 {
-	const char *path = config_text(&keeper.config, "console");
+	const char *path = keeper.spec.console;
 	int ends[2] = {-1, KEEPER_CONSOLE_FD};
 
 	if (path) {
@@ -71,7 +71,7 @@ int console_attach(struct launch *launch, struct error *err)
 		if (file_fd < 0)
 			return error_sys(err, "cannot write the console to %s", path);
 	}
-	if (path || !keeper.bare) {
+	if (path || !keeper_is_bare()) {
 		if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0 ||
 		    loop_watch(&keeper.loop, ends[0], EPOLLIN, on_output, NULL) < 0)
 			return error_sys(err, "cannot set up the console");
@@ -94,7 +94,7 @@ const char *console_finish(void)
 	if (file_fd >= 0 && record_number(&keeper.facts, "time.first_instruction"))
 		empty_file();
 	else if (file_fd >= 0 && file_is_new && !file_bytes)
-		unlink(config_text(&keeper.config, "console"));
+		unlink(keeper.spec.console);
 	close_fd(&file_fd);
 	buf_put_u8(&tail, '\n');
 	for (char *line = (char *)buf_data(&tail), *end;

@@ -5,11 +5,13 @@
 #include <sys/socket.h>
 
 #include "common/io.h"
+#include "common/refusals.h"
 #include "sandbox/keeper/keeper.h"
 
 #define MAX_LINE_BYTES 320
 #define LINE_PATIENCE_NS (60 * NS_PER_S)
 #define ACCEPT_RETRY_NS (100 * NS_PER_MS)
+#define ALWAYS EVENT_COUNT
 
 struct client {
 	int fd;
@@ -18,7 +20,7 @@ struct client {
 	const struct verb *verb; /* once the line is whole */
 	uint32_t argument;
 	const char *word;
-	bool asked; /* its order has gone to the monitor */
+	bool has_asked; /* the pause, or its end, that is under way is this client's */
 	struct buf out;
 	struct loop_timer patience;
 	TAILQ_ENTRY(client) in_all;
@@ -31,6 +33,8 @@ struct verb {
 		NUMBER,
 		WORD
 	} takes;
+	/* The order that the table must accept first, or ALWAYS. */
+	enum event event;
 	/* False if the client has to wait for a change of state, and be served again. */
 	bool (*serve)(struct client *client);
 };
@@ -41,9 +45,10 @@ static struct loop_timer accept_retry;
 
 static const char *state_name(void)
 {
-	if (keeper.state == RUNNING)
-		return keeper.paused ? "paused" : keeper.asleep ? "idle" : "running";
-	return keeper.state == BOOTING ? "booting" : "stopping";
+	if (machine_is_stopping())
+		return state_public_name(STATE_SHUTTING_DOWN);
+	return keeper.state == STATE_RUNNING && idle_is_asleep() ? "idle"
+								 : state_public_name(keeper.state);
 }
 
 static bool answer_state(struct client *client)
@@ -52,25 +57,16 @@ static bool answer_state(struct client *client)
 	return true;
 }
 
-static bool refuse_state(struct client *client)
-{
-	buf_printf(&client->out, "ERR the sandbox is %s\n",
-		   keeper.state == RUNNING ? "paused" : state_name());
-	return true;
-}
-
 static bool refuse(struct client *client, const struct error *err)
 {
-	buf_printf(&client->out, "ERR %d %.400s\n", err->code, err->text);
+	char line[ERROR_LINE_BYTES];
+
+	buf_printf(&client->out, "ERR %s\n", error_encode(err, line));
 	return true;
 }
 
 static bool serve_connect(struct client *client)
 {
-	if (keeper.state == BOOTING || keeper.saving)
-		return false;
-	if (keeper.state != RUNNING || keeper.pause_wanted)
-		return refuse_state(client);
 	keeper.agent_connects += client->argument == AGENT_PORT;
 	loop_unwatch(&keeper.loop, client->fd);
 	monitor_send((struct monitor_message){MONITOR_CONNECT, .guest_port = client->argument},
@@ -80,28 +76,21 @@ static bool serve_connect(struct client *client)
 
 static bool serve_pause_or_resume(struct client *client)
 {
-	bool pause = !strcmp(client->verb->name, "PAUSE");
-
-	if (keeper.state > RUNNING)
-		return refuse_state(client);
-	/* One change at a time, so that each client is told of its own. */
-	if (keeper.state == BOOTING || keeper.saving || keeper.paused != keeper.pause_wanted)
-		return false;
 	idle_interrupt();
-	if (keeper.paused == pause || client->asked)
+	if (client->has_asked || machine_judge(client->verb->event) == VERDICT_ACCEPT)
 		return answer_state(client);
-	client->asked = true;
-	life_set_paused(pause);
+	client->has_asked = true;
+	machine_raise(client->verb->event);
 	return false;
 }
 
 static bool serve_inspect(struct client *client)
 {
-	AUTO_RECORD tinyvm_record facts = {0};
-	const char *main_status = tinyvm_record_get(&keeper.facts, "main_status", 0);
+	AUTO_RECORD struct record facts = {0};
+	const char *main_status = record_get(&keeper.facts, "main_status", 0);
 
 	record_add(&facts, RECORD_TEXT, "state", state_name());
-	record_add(&facts, RECORD_LITERAL, "persistent", keeper.persistent ? "true" : "false");
+	record_add_switch(&facts, "persistent", keeper.persistent);
 	record_add_number(&facts, "started", keeper.started_ns / NS_PER_S);
 	record_add_number(&facts, "sessions", keeper.sessions);
 	if (main_status)
@@ -118,22 +107,19 @@ static bool serve_watch(struct client *client)
 {
 	answer_state(client);
 	loop_unwatch(&keeper.loop, client->fd);
-	events_add_watcher(take_fd(&client->fd), &client->out);
+	events_add_watcher(take_fd(&client->fd), &client->out, NULL);
 	return true;
 }
 
 static bool serve_stop(struct client *client)
 {
-	/* Only a guest that runs can make its disk clean. */
-	if (resume_is_under_way())
-		return false;
-	life_stop(client->argument);
+	machine_stop(EVENT_STOP, client->argument);
 	return answer_state(client);
 }
 
 static bool serve_kill(struct client *client)
 {
-	life_end("killed", NULL);
+	machine_halt("killed", NULL);
 	return answer_state(client);
 }
 
@@ -142,11 +128,10 @@ static bool serve_release(struct client *client)
 	/* The guest's count of sessions is believed only if the host may have started another. */
 	bool alone = client->argument >= keeper.agent_connects;
 
-	guest_catch_up();
-	keeper.owned = false;
-	keeper.stops_when_idle = true;
+	link_catch_up();
+	keeper.lifetime = UNTIL_LAST_SESSION_ENDS;
 	if (alone || keeper.sessions <= keeper.inherited)
-		life_stop(alone && !keeper.needs_sync ? 0 : AGENT_KILL_DELAY_MS);
+		machine_stop(EVENT_ABANDON, alone && !keeper.needs_sync ? 0 : AGENT_KILL_DELAY_MS);
 	return answer_state(client);
 }
 
@@ -154,20 +139,23 @@ static bool serve_allow(struct client *client)
 {
 	struct error err;
 
-	if (keeper.state != RUNNING)
-		return keeper.state != BOOTING && refuse_state(client);
 	return egress_allow(client->word, &err) < 0 ? refuse(client, &err) : answer_state(client);
+}
+
+static bool serve_deny(struct client *client)
+{
+	struct error err;
+
+	return egress_deny(client->word, &err) < 0 ? refuse(client, &err) : answer_state(client);
 }
 
 static bool serve_publish(struct client *client)
 {
 	struct error err;
 
-	if (keeper.state > RUNNING)
-		return refuse_state(client);
-	if (keeper.bare)
+	if (keeper_is_bare())
 		error_set(&err, ENOTSUP, "it has no agent");
-	const char *url = keeper.bare ? NULL : ports_publish(client->word, &err);
+	const char *url = keeper_is_bare() ? NULL : ports_publish(client->word, &err);
 
 	if (!url)
 		return refuse(client, &err);
@@ -179,10 +167,6 @@ static bool serve_save(struct client *client)
 {
 	const char *verb = client->verb->name;
 
-	if (keeper.state > RUNNING)
-		return refuse_state(client);
-	if (keeper.state == BOOTING || keeper.saving)
-		return false;
 	loop_unwatch(&keeper.loop, client->fd);
 	save_begin(!strcmp(verb, "SAVE")   ? SAVED_SNAPSHOT
 		   : !strcmp(verb, "FORK") ? SAVED_FORK
@@ -192,21 +176,36 @@ static bool serve_save(struct client *client)
 }
 
 static const struct verb verbs[] = {
-	{"CONNECT", NUMBER, serve_connect},
-	{"PAUSE", NOTHING, serve_pause_or_resume},
-	{"RESUME", NOTHING, serve_pause_or_resume},
-	{"STATUS", NOTHING, answer_state},
-	{"INSPECT", NOTHING, serve_inspect},
-	{"WATCH", NOTHING, serve_watch},
-	{"STOP", NUMBER, serve_stop},
-	{"KILL", NOTHING, serve_kill},
-	{"RELEASE", NUMBER, serve_release},
-	{"ALLOW", WORD, serve_allow},
-	{"PUBLISH", WORD, serve_publish},
-	{"SAVE", WORD, serve_save},
-	{"FORK", WORD, serve_save},
-	{"HIBERNATE", NOTHING, serve_save},
+	{"CONNECT", NUMBER, EVENT_CONNECT, serve_connect},
+	{"PAUSE", NOTHING, EVENT_PAUSE, serve_pause_or_resume},
+	{"RESUME", NOTHING, EVENT_UNPAUSE, serve_pause_or_resume},
+	{"STATUS", NOTHING, ALWAYS, answer_state},
+	{"INSPECT", NOTHING, ALWAYS, serve_inspect},
+	{"WATCH", NOTHING, ALWAYS, serve_watch},
+	/* A stop that has to wait is remembered, so its client need not. */
+	{"STOP", NUMBER, ALWAYS, serve_stop},
+	{"KILL", NOTHING, ALWAYS, serve_kill},
+	{"RELEASE", NUMBER, ALWAYS, serve_release},
+	{"ALLOW", WORD, EVENT_CHANGE_RULES, serve_allow},
+	{"DENY", WORD, EVENT_CHANGE_RULES, serve_deny},
+	{"PUBLISH", WORD, EVENT_PUBLISH, serve_publish},
+	{"SAVE", WORD, EVENT_SAVE, serve_save},
+	{"FORK", WORD, EVENT_SAVE, serve_save},
+	{"HIBERNATE", NOTHING, EVENT_SAVE, serve_save},
 };
+
+/* False if the client has to wait. */
+static bool serve(struct client *client)
+{
+	enum event event = client->verb->event;
+	enum verdict verdict = event == ALWAYS ? VERDICT_ACCEPT : machine_judge(event);
+
+	if (verdict != VERDICT_REFUSE)
+		return verdict != VERDICT_WAIT && client->verb->serve(client);
+	buf_printf(&client->out, "ERR %s\n",
+		   state_is_paused(keeper.state) ? REFUSAL_PAUSED : REFUSAL_STOPPING);
+	return true;
+}
 
 static void drop(void *context)
 {
@@ -230,7 +229,7 @@ static void send_answer(struct client *client)
 }
 
 /* Serving one client can change the state that others wait for, and so call this again. */
-void control_state_changed(void)
+void control_serve_waiting(void)
 {
 	static bool serving, again;
 
@@ -241,7 +240,7 @@ void control_state_changed(void)
 		again = false;
 		for (struct client *client = TAILQ_FIRST(&clients), *next; client; client = next) {
 			next = TAILQ_NEXT(client, in_all);
-			if (client->verb && client->verb->serve(client))
+			if (client->verb && serve(client))
 				send_answer(client);
 		}
 	}
@@ -287,14 +286,13 @@ static void read_line(struct client *client)
 	client->verb =
 		newline && strlen(client->line) == client->line_bytes ? parse_line(client) : NULL;
 	if (!client->verb) {
-		buf_printf(&client->out,
-			   "ERR expected a line with CONNECT <port>, PAUSE, RESUME or STATUS\n");
+		buf_printf(&client->out, "ERR " REFUSAL_UNKNOWN_VERB "\n");
 		send_answer(client);
 		return;
 	}
 	loop_timer_stop(&keeper.loop, &client->patience);
 	loop_unwatch(&keeper.loop, client->fd);
-	control_state_changed();
+	control_serve_waiting();
 }
 
 static void on_client(void *context, uint32_t events)
@@ -341,7 +339,7 @@ static void on_accept_retry(void *context)
 int control_listen(struct error *err)
 {
 	/* We hold the lock, so a socket that is already there is stale. */
-	if (keeper.restarted)
+	if (keeper_is_restart())
 		unlinkat(keeper.claim.dir_fd, STORE_SOCKET, 0);
 	accept_retry.expired = on_accept_retry;
 	listener_fd = store_socket(keeper.claim.dir_fd, STORE_SOCKET, true, SOCK_NONBLOCK);
@@ -356,5 +354,5 @@ void control_close(void)
 	if (listener_fd >= 0)
 		unlinkat(keeper.claim.dir_fd, STORE_SOCKET, 0);
 	loop_close(&keeper.loop, &listener_fd);
-	control_state_changed();
+	control_serve_waiting();
 }

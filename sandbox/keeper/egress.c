@@ -8,7 +8,9 @@
 
 #include "common/broker_proto.h"
 #include "common/io.h"
+#include "sandbox/images/base_copies.h"
 #include "sandbox/keeper/keeper.h"
+#include "sandbox/settings/rules.h"
 
 #define PATIENCE_NS (30 * NS_PER_S)
 #define MAX_CA_BYTES MIB
@@ -22,21 +24,16 @@ static bool started;
 static struct buf guest_setup; /* placeholders and CAs */
 static size_t hint_count;
 
-static bool has_allow_list(void)
-{
-	return tinyvm_config_number(&keeper.config, "allow-list");
-}
-
 const char *egress_net_option(void)
 {
-	if (has_allow_list())
+	if (keeper.spec.allow_list)
 		return "--allow-list";
-	return config_text(&keeper.config, "secret") ? "--secrets" : NULL;
+	return keeper.spec.secrets.count ? "--secrets" : NULL;
 }
 
 static void announce(const char *key, const char *rule)
 {
-	AUTO_RECORD tinyvm_record facts = {0};
+	AUTO_RECORD struct record facts = {0};
 
 	record_add(&facts, RECORD_ITEM, key, rule);
 	events_send(KEEPER_FACTS, &facts);
@@ -64,8 +61,9 @@ static int take_message(struct error *said)
 		announce("denied", text);
 	else if ((*message == BROKER_ENV || *message == BROKER_CA) && !started &&
 		 buf_size(&guest_setup) < MAX_SETUP_BYTES)
-		setup_put(&guest_setup, *message == BROKER_ENV ? "env" : "ca", text);
-	error_set(said, EINVAL, "%s", text);
+		put_pair(&guest_setup, *message == BROKER_ENV ? "env" : "ca", text);
+	else if (*message == BROKER_ERROR)
+		error_decode_untrusted(said, text, EINVAL);
 	return (uint8_t)*message;
 }
 
@@ -91,7 +89,7 @@ static void on_message(void *context, uint32_t events)
 	(void)context;
 	(void)events;
 	if (kind == BROKER_ERROR)
-		life_end("failed", &said);
+		machine_halt("failed", &said);
 	started |= kind == BROKER_OK;
 }
 
@@ -121,7 +119,7 @@ static int open_state(struct error *err)
 {
 	char path[PATH_MAX];
 	AUTO_CLOSE int parents_fd =
-		keeper.cloned
+		keeper.start == START_CLONE
 			? open(store_path(&keeper.origin, STORE_BROKER, path), O_RDONLY | O_CLOEXEC)
 			: -1;
 
@@ -149,9 +147,22 @@ int egress_save(int dir_fd)
 	return from_fd < 0 || to_fd < 0 ? -1 : base_copy_sparse(from_fd, to_fd);
 }
 
+static void put_rules(struct buf *words)
+{
+	AUTO_RECORD struct record rules = {0};
+	struct record_entry entry;
+
+	if (!keeper.spec.allow_list)
+		buf_put_string(words, "--public");
+	rules_list(&keeper.config, &rules);
+	for (struct reader all = record_reader(&rules); record_next(&all, &entry);)
+		put_pair(words, "--allow", entry.value);
+	words->failed |= rules.entries.failed;
+}
+
 static int start_broker(int net_fd, struct error *err)
 {
-	const char *bundle = record_text(&keeper.request, "ca-bundle"), *rule;
+	const char *bundle = record_text(&keeper.request, "ca-bundle");
 	AUTO_CLOSE int values_fd = KEEPER_VALUES_FD;
 	AUTO_BUF struct buf words = {0};
 	int ends[2];
@@ -164,28 +175,21 @@ static int start_broker(int net_fd, struct error *err)
 	AUTO_CLOSE int theirs = ends[1];
 
 	control_fd = ends[0];
-	if (has_allow_list())
-		child_add_options(&words, "allow");
-	else
-		buf_put_string(&words, "--public");
-	for (size_t i = 0;
-	     has_allow_list() && (rule = tinyvm_config_get(&keeper.config, "added-allow", i)); i++)
-		setup_put(&words, "--allow", rule);
-	child_add_options(&words, "secret");
-	child_add_options(&words, "ca");
-	if (*bundle && config_text(&keeper.config, "secret"))
-		setup_put(&words, "--ca", bundle);
+	put_rules(&words);
+	put_pairs(&words, "--secret", keeper.spec.secrets);
+	put_pairs(&words, "--ca", keeper.spec.cas);
+	if (*bundle && keeper.spec.secrets.count)
+		put_pair(&words, "--ca", bundle);
 	return child_start(&broker, "tinyvm-broker", &words,
 			   (int[]){theirs, net_fd, values_fd, state_fd}, 4, err);
 }
 
 int egress_attach(int *net_fd, struct error *err)
 {
-	const char *path;
 	int ends[2];
 
-	for (size_t i = 0; (path = tinyvm_config_get(&keeper.config, "ca", i)); i++) {
-		if (add_ca_file(path, err) < 0)
+	for (size_t i = 0; i < keeper.spec.cas.count; i++) {
+		if (add_ca_file(keeper.spec.cas.items[i], err) < 0)
 			return -1;
 	}
 	if (!egress_net_option())
@@ -215,22 +219,50 @@ int egress_describe(struct buf *setup, struct error *err)
 	return 0;
 }
 
+static int tell_broker(enum broker_message order, const char *rule, struct error *err)
+{
+	AUTO_BUF struct buf message = {0};
+
+	buf_printf(&message, "%c%s", order, rule);
+	if (io_send_message(control_fd, buf_data(&message), buf_size(&message), NULL, 0) < 0)
+		return error_sys(err, "cannot reach tinyvm-broker");
+	return await_answer(err);
+}
+
+/* The broker is told first, so that a full disk cannot keep a host from being denied. */
+static int change_rules(rules_change_fn *change, enum broker_message order, const char *rule,
+			struct error *err)
+{
+	AUTO_CONFIG tinyvm_config changed = {0};
+
+	if (config_duplicate(&changed, &keeper.config, err) < 0 ||
+	    change(&changed, keeper.store.name, rule, err) < 0 ||
+	    tell_broker(order, rule, err) < 0 || spec_parse(&keeper.spec, &changed, err) < 0)
+		return -1;
+	config_clear(&keeper.config);
+	keeper.config = changed;
+	changed = (tinyvm_config){0};
+	events_remark("%s was %s the allow-list", rule,
+		      order == BROKER_ALLOW ? "added to" : "taken off");
+	if (keeper.persistent && storage_store_settings(err) < 0)
+		return error_prefix(err, "the change holds only until the sandbox stops");
+	return 0;
+}
+
 int egress_allow(const char *rule, struct error *err)
 {
 	static size_t announced;
-	AUTO_BUF struct buf message = {0};
 
-	if (config_add_rule(&keeper.config, keeper.store.name, rule, err) < 0)
-		return -1;
-	buf_printf(&message, "%c%s", BROKER_ALLOW, rule);
-	if (io_send_message(control_fd, buf_data(&message), buf_size(&message), NULL, 0) < 0)
-		return error_sys(err, "cannot reach tinyvm-broker");
-	if (await_answer(err) < 0)
+	if (change_rules(rules_add, BROKER_ALLOW, rule, err) < 0)
 		return -1;
 	if (announced++ < BROKER_MAX_HINTS)
 		announce("allowed", rule);
-	events_remark("%s was added to the allow-list", rule);
-	return keeper.persistent ? storage_store_settings(err) : 0;
+	return 0;
+}
+
+int egress_deny(const char *rule, struct error *err)
+{
+	return change_rules(rules_remove, BROKER_DENY, rule, err);
 }
 
 void egress_finish(void)

@@ -12,34 +12,24 @@
 
 struct watcher {
 	int fd;
+	void (*left)(void);
 	LIST_ENTRY(watcher) in_all;
 };
 
 static LIST_HEAD(, watcher) watchers;
 static struct buf history;
 
-/* Whoever joined a project's sandbox has as much right to it as the run that started it. */
-static void lose_owner(void)
-{
-	guest_catch_up();
-	if (tinyvm_config_number(&keeper.config, "per-project") && keeper.agent_connects > 1 &&
-	    keeper.sessions)
-		keeper.stops_when_idle = true;
-	else
-		life_stop(keeper.needs_sync ? AGENT_KILL_DELAY_MS : 0);
-}
-
 static void on_watcher(void *context, uint32_t events)
 {
 	struct watcher *watcher = context;
-	bool was_owner = watcher->fd == KEEPER_OWNER_FD && keeper.owned;
+	void (*left)(void) = watcher->left;
 
 	(void)events;
 	LIST_REMOVE(watcher, in_all);
 	loop_close(&keeper.loop, &watcher->fd);
 	free(watcher);
-	if (was_owner)
-		lose_owner();
+	if (left)
+		left();
 }
 
 static void tell(const struct watcher *watcher, const struct buf *frames)
@@ -48,7 +38,7 @@ static void tell(const struct watcher *watcher, const struct buf *frames)
 		send(watcher->fd, buf_data(frames), buf_size(frames), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void events_add_watcher(int fd, struct buf *greeting)
+void events_add_watcher(int fd, struct buf *greeting, void (*left)(void))
 {
 	struct watcher *watcher = malloc(sizeof(*watcher));
 
@@ -56,7 +46,7 @@ void events_add_watcher(int fd, struct buf *greeting)
 		free(watcher);
 		close(fd);
 	} else {
-		watcher->fd = fd;
+		*watcher = (struct watcher){.fd = fd, .left = left};
 		LIST_INSERT_HEAD(&watchers, watcher, in_all);
 		buf_put(greeting, buf_data(&history), buf_size(&history));
 		tell(watcher, greeting);
@@ -64,7 +54,7 @@ void events_add_watcher(int fd, struct buf *greeting)
 	buf_free(greeting);
 }
 
-void events_send(uint16_t type, const tinyvm_record *record)
+void events_send(uint16_t type, const struct record *record)
 {
 	AUTO_BUF struct buf frame = {0};
 
@@ -77,12 +67,14 @@ void events_send(uint16_t type, const tinyvm_record *record)
 		tell(each, &frame);
 }
 
-static void warn_watchers(const char *text)
+static void warn_watchers(const struct error *warning)
 {
-	AUTO_RECORD tinyvm_record warning = {0};
+	AUTO_RECORD struct record told = {0};
+	char line[ERROR_LINE_BYTES];
 
-	record_add(&warning, RECORD_TEXT, "text", text);
-	events_send(KEEPER_WARNING, &warning);
+	record_add(&told, RECORD_TEXT, "text", warning->text);
+	record_add(&told, RECORD_TEXT, KEEPER_ERROR_KEY, error_encode(warning, line));
+	events_send(KEEPER_WARNING, &told);
 }
 
 void events_log(uint16_t type, struct reader payload)
@@ -94,7 +86,7 @@ void events_log(uint16_t type, struct reader payload)
 	    journal_append(&keeper.journal, type, payload, &err) == 0 || warned)
 		return;
 	warned = true;
-	warn_watchers(err.text);
+	warn_watchers(&err);
 }
 
 void events_remark(const char *format, ...)
@@ -109,13 +101,13 @@ void events_remark(const char *format, ...)
 		   (struct reader){.data = (uint8_t *)text, .size_bytes = strlen(text)});
 }
 
-void events_warn(const char *text)
+void events_warn(const struct error *warning)
 {
 	static unsigned count;
 
 	if (count == MAX_WARNINGS)
 		return;
 	count++;
-	events_remark("%s", text);
-	warn_watchers(text);
+	events_remark("%s", warning->text);
+	warn_watchers(warning);
 }

@@ -2,13 +2,13 @@
 #include "sandbox/keeper/keeper.h"
 
 static uint64_t limit_ns, active_ns;
-static bool asked, may_be_asleep;
+static bool asked, may_be_asleep, is_asleep;
 
 int idle_attach(struct launch *launch, struct error *err)
 {
 	struct monitor_config *config = &launch->config;
 
-	limit_ns = keeper.bare ? 0 : tinyvm_config_number(&keeper.config, "idle-pause") * NS_PER_MS;
+	limit_ns = keeper_is_bare() ? 0 : keeper.spec.idle_pause_ms * NS_PER_MS;
 	if (!limit_ns)
 		return 0;
 	int fd = storage_open_scratch(err);
@@ -23,15 +23,14 @@ int idle_attach(struct launch *launch, struct error *err)
 
 static bool is_quiet(void)
 {
-	return limit_ns && keeper.state == RUNNING && !keeper.pause_wanted && !keeper.saving &&
-	       now_ns() - active_ns >= limit_ns;
+	return limit_ns && keeper.state == STATE_RUNNING && now_ns() - active_ns >= limit_ns;
 }
 
 void idle_suspected(void)
 {
 	asked = is_quiet();
 	if (asked)
-		guest_ask_idle();
+		link_ask_idle();
 }
 
 void idle_confirmed(uint32_t client_count)
@@ -49,6 +48,16 @@ void idle_interrupt(void)
 	active_ns = now_ns();
 	/* The guest may have been handed the news in the moment before it fell asleep. */
 	if (may_be_asleep)
-		monitor_send((struct monitor_message){.type = MONITOR_WAKE}, -1);
-	may_be_asleep = keeper.asleep = false;
+		monitor_order(MONITOR_WAKE);
+	may_be_asleep = is_asleep = false;
+}
+
+void idle_set_asleep(bool is_now_asleep)
+{
+	is_asleep = is_now_asleep;
+}
+
+bool idle_is_asleep(void)
+{
+	return is_asleep;
 }

@@ -1,24 +1,165 @@
 /*
  * tinyvm-keeper owns one VM: its lock, files, listeners and log, and the processes that run it.
- * It has one thread, and this is the map of its files. It trusts neither the guest nor its helpers.
+ * It has one thread, and trusts neither the guest nor its helpers. This is the map of its files,
+ * each of which calls only those that stand above it here.
  */
 #pragma once
 
 #include "common/loop.h"
 #include "common/monitor_proto.h"
+#include "sandbox/keeper/transitions.h"
 #include "sandbox/settings/config.h"
 #include "sandbox/state/journal.h"
 #include "sandbox/state/keeper_proto.h"
 #include "sandbox/state/saved_machine.h"
 
-/* A confined process. Of its stderr lines, the last that is not a warning explains its death. */
+/* How the machine comes to run. */
+enum start {
+	START_NEW,
+	START_AGAIN,  /* a stopped sandbox boots */
+	START_CLONE,  /* a new sandbox goes on from a snapshot */
+	START_RESUME, /* a hibernated sandbox goes on */
+	START_BARE,   /* a new machine that has no agent */
+	START_LATER,  /* a new sandbox is only stored */
+};
+
+enum lifetime {
+	UNTIL_OWNER_LEAVES,
+	UNTIL_STOPPED,
+	UNTIL_LAST_SESSION_ENDS,
+};
+
+struct keeper {
+	struct loop loop;
+	struct record request;
+	tinyvm_config config; /* as it is stored */
+	struct spec spec;     /* the same, parsed */
+	struct record label;  /* of the image */
+	const char *prefix;
+	struct store store;
+	struct claim claim;
+	struct journal journal;
+
+	/* These are settled before the machine runs. */
+	enum start start;
+	bool persistent;	/* its disk and settings outlive it */
+	bool needs_sync;	/* the guest writes to something that outlives it */
+	struct store origin;	/* the saved machine that it goes on from, if any */
+	struct record manifest; /* of that */
+
+	enum state state; /* only machine.c changes it */
+	enum lifetime lifetime;
+	uint64_t started_ns, ready_ns; /* since the epoch; 0 until then */
+	size_t agent_connects;	       /* ever; each can have started at most one session */
+	size_t sessions;	       /* that the guest says are running */
+	size_t inherited;	       /* those of them that a clone has from its parent */
+
+	/* How it is ending, once something has decided. */
+	uint64_t grace_ms;
+	const char *reason;
+	struct error cause;
+	struct record facts; /* sent with the end */
+};
+
+extern struct keeper keeper;
+
+static inline bool keeper_is_bare(void)
+{
+	return keeper.start == START_BARE;
+}
+
+/* The sandbox existed before this keeper. */
+static inline bool keeper_is_restart(void)
+{
+	return keeper.start == START_AGAIN || keeper.start == START_RESUME;
+}
+
+/* The machine goes on from a saved one, and does not boot. */
+static inline bool keeper_is_restore(void)
+{
+	return keeper.start == START_CLONE || keeper.start == START_RESUME;
+}
+
+/* Appends a key and its value as two strings, unless the value is NULL. */
+static inline void put_pair(struct buf *out, const char *key, const char *value)
+{
+	if (!value)
+		return;
+	buf_put_string(out, key);
+	buf_put_string(out, value);
+}
+
+static inline void put_pairs(struct buf *out, const char *key, struct texts values)
+{
+	for (size_t i = 0; i < values.count; i++)
+		put_pair(out, key, values.items[i]);
+}
+
+/* machine.c: moves the state by the table in transitions.c. */
+
+struct machine_hooks {
+	void (*entered)(enum state from); /* after each move; it may raise further events */
+	void (*settled)(void);		  /* after a move and all that followed from it */
+};
+
+/* Starts over, in STATE_STARTING. */
+void machine_init(const struct machine_hooks *hooks);
+enum verdict machine_judge(enum event event);
+/* An event that has to wait is raised again after each move. */
+void machine_raise(enum event event);
+/* Raises EVENT_STOP or EVENT_ABANDON. The first grace that is given counts. */
+void machine_stop(enum event event, uint64_t grace_ms);
+/* Whether it is stopping, or will as soon as it can. */
+bool machine_is_stopping(void);
+/* Raises EVENT_HALT. The first reason and cause that are given are the ones reported. */
+void machine_halt(const char *reason, const struct error *cause);
+
+/* events.c: tells the owner and the other watchers, and writes the log. */
+
+/*
+ * Takes the socket, and sends the greeting and the past events in one piece. Frees the greeting.
+ * `left`, which may be NULL, is called when the watcher has closed its end.
+ */
+void events_add_watcher(int fd, struct buf *greeting, void (*left)(void));
+/* `record` may be NULL. Every event but a warning is replayed to later watchers. */
+void events_send(uint16_t type, const struct record *record);
+void events_warn(const struct error *warning);
+/* A line in the log. */
+void events_remark(const char *format, ...) PRINTF_LIKE(1);
+void events_log(uint16_t type, struct reader payload);
+
+/* child.c: the confined processes. */
+
+/* Of its stderr lines, the last that is not a warning explains its death. */
 struct child {
+	/* Optional. Without it, a child that dies before the end takes the VM with it. */
+	void (*died)(struct error *cause);
 	const char *name;
 	pid_t pid; /* 0 if it is not running */
 	int stderr_fd;
 	struct buf line;
 	struct error last;
 };
+
+/* Its arguments are the strings in `words`, which may be NULL. Its descriptors from 3 on are `fds`.
+ */
+int child_start(struct child *child, const char *program, const struct buf *words, const int *fds,
+		size_t fd_count, struct error *err);
+/* Reads what it has written to stderr so far. */
+void child_catch_up(struct child *child);
+/* Makes sure that this one can do no more. */
+void child_kill(struct child *child);
+/* Reaps those that have exited; with `all`, waits for every one, killing any that lingers. */
+void children_reap(bool all);
+void children_check_landlock(void);
+void children_describe(struct record *record);
+
+/* monitor.c: the monitor's process, and the socket to it. */
+
+extern struct monitor {
+	struct child child;
+	int fd;
+} monitor;
 
 /* The descriptors that go to the monitor with its config. */
 struct launch {
@@ -27,67 +168,38 @@ struct launch {
 	size_t fd_count;
 };
 
-struct keeper {
-	struct loop loop;
-	tinyvm_record request;
-	tinyvm_config config;
-	tinyvm_record label; /* of the image */
-	const char *prefix;
-	struct store store;
-	struct claim claim;
-	struct journal journal;
+/* `readable` is called when the monitor has sent a message. */
+int monitor_spawn(loop_fd_fn *readable, struct error *err);
+/* Returns the index of a descriptor, which the launch now owns; -1 for -1. */
+int launch_add_fd(struct launch *launch, int fd);
+/* The descriptor, or -1, stays the caller's. */
+void monitor_send(struct monitor_message message, int fd);
+/* A message that has only its type. */
+void monitor_order(enum monitor_type type);
 
-	bool bare;	 /* there is no agent */
-	bool restarted;	 /* it existed before this start */
-	bool persistent; /* its disk and settings outlive it */
-	bool needs_sync; /* the guest writes to something that outlives it */
+/* link.c: the connection that the guest's init opens to us. */
 
-	/* It goes on from a saved machine: its own, or with `cloned` a snapshot. */
-	bool restored, cloned;
-	struct store origin;
-	tinyvm_record manifest;
-
-	enum {
-		BOOTING,
-		RUNNING,
-		STOPPING,
-		ENDED
-	} state;
-	bool was_ready;
-	bool paused, pause_wanted;
-	bool saving, asleep;
-	bool owned;	       /* it stops when the owner's socket closes */
-	bool stops_when_idle;  /* it stops with its last session */
-	size_t agent_connects; /* ever; each can have started at most one session */
-	size_t sessions;       /* that the guest says are running */
-	size_t inherited;      /* those of them that a clone has from its parent */
-	uint64_t started_ns;   /* since the epoch */
-
-	struct child monitor;
-	int monitor_fd;
-	/* How it is ending, once something has decided. */
-	const char *reason;
-	struct error cause;
-	tinyvm_record facts; /* sent with the end */
-};
-
-extern struct keeper keeper;
-
-/* life.c: the VM's states. */
-
-void life_begin(void);
-void life_ready(void);
-void life_stop(uint64_t grace_ms);
-/* Ends it without the guest's help. The first reason and cause given are the ones reported. */
-void life_end(const char *reason, const struct error *cause);
-void life_set_paused(bool paused);
-/* After the loop: settles the files, reports the end, and waits for the other processes. */
-void life_finish(void);
+/* Takes our end of it, on which `setup` is sent first. `take` is given each frame of the guest's.
+ */
+void link_attach(int fd, const struct buf *setup, void (*take)(struct frame *frame));
+/* Reads what the link holds now. */
+void link_catch_up(void);
+/* Takes nothing more from the link. */
+void link_hang_up(void);
+/* How much of the link has been read, in whole frames. */
+uint64_t link_taken_bytes(void);
+/* `question` is that of the guest's ASK_TIME, or 0. */
+void link_send_time(uint64_t question);
+void link_ask_idle(void);
+void link_shut_down(uint64_t grace_ms);
+void link_forward(uint32_t ticket, uint16_t port);
 
 /* storage.c: the sandbox's directory and disks. */
 
 /* Chooses the name, takes the lock, and for a restart loads the stored settings. */
 int storage_claim(struct error *err);
+/* For START_LATER: stores the disk and the settings. */
+int storage_create(struct error *err);
 int storage_add_disks(struct launch *launch, struct error *err);
 /* Tells the agent how large the root file system is to be. */
 void storage_describe(struct buf *setup);
@@ -97,9 +209,88 @@ int storage_open_scratch(struct error *err);
 /* The root disk's image, which stays the keeper's, and its size. */
 int storage_image(uint64_t *size_bytes);
 /* What tells whether the extra disks have changed since. Fails if the guest can write one. */
-int storage_describe_disks(tinyvm_record *manifest, struct error *err);
+int storage_describe_disks(struct record *manifest, struct error *err);
 /* Once nothing writes the disks: keeps or deletes the directory, and gives up every lock. */
-void storage_release(const tinyvm_record *outcome);
+void storage_release(const struct record *outcome);
+
+/* console.c */
+
+int console_attach(struct launch *launch, struct error *err);
+/* Adds the last lines to the facts. Returns the kernel's reason for a panic, or "". */
+const char *console_finish(void);
+
+/* shares.c */
+
+int shares_attach(struct launch *launch, struct error *err);
+void shares_describe(struct buf *setup);
+
+/* egress.c: the broker. */
+
+/* The option that tells tinyvm-net of it; NULL if this sandbox has none. */
+const char *egress_net_option(void);
+/* Starts it, if need be, and sets *net_fd to tinyvm-net's socket to it. */
+int egress_attach(int *net_fd, struct error *err);
+int egress_await_start(struct error *err);
+/* The guest's placeholders and CAs. */
+int egress_describe(struct buf *setup, struct error *err);
+int egress_allow(const char *rule, struct error *err);
+int egress_deny(const char *rule, struct error *err);
+/* Copies the broker's state, if there is any, into a snapshot. Sets errno. */
+int egress_save(int dir_fd);
+/* Takes its last decisions. */
+void egress_finish(void);
+
+/* network.c */
+
+int network_attach(struct launch *launch, struct error *err);
+void network_describe(struct buf *setup);
+
+/* idle.c: --idle-pause. A sleeping guest takes every order as a running one does. */
+
+int idle_attach(struct launch *launch, struct error *err);
+/* The monitor finds the guest idle; and then its agent does, with so many clients attached. */
+void idle_suspected(void);
+void idle_confirmed(uint32_t client_count);
+/* Something has passed on the link, which the monitor does not count. */
+void idle_interrupt(void);
+void idle_set_asleep(bool is_now_asleep);
+bool idle_is_asleep(void);
+
+/* ports.c: published ports. They are bound at once, and served once the agent is ready. */
+
+int ports_attach(struct error *err);
+/* Returns the URL. */
+const char *ports_publish(const char *text, struct error *err);
+void ports_open(void);
+void ports_close(void);
+/* The connection that waits under a ticket, now the caller's; or -1. */
+int ports_redeem(uint32_t ticket);
+void ports_describe(struct record *record);
+
+/* resume.c: keeps a hibernation until the guest that was restored from it is known to work. */
+
+void resume_link_opened(void);
+void resume_write_held(void);
+/* Deletes the hibernation, if it is still kept, and lets the guest write. A failure ends the VM. */
+void resume_commit(void);
+
+/* guest_reports.c: what the agent tells on the link, and the sessions that it has told of. */
+
+void guest_take_report(struct frame *frame);
+/* What it has told so far, for the keeper that takes the link up again. */
+void guest_save(struct record *manifest);
+void guest_restore(const struct record *manifest);
+
+/* guest_setup.c */
+
+/* Appends the link's first frame. */
+int guest_setup_put(struct buf *out, struct error *err);
+
+/* dials.c: connections that the guest makes to the host. */
+
+void dial_answer(uint32_t host_port, uint32_t guest_port);
+/* Lets a guest that has asked for a pause go on. */
+void dial_end_pause(void);
 
 /* save.c: snapshots and hibernation. */
 
@@ -119,127 +310,25 @@ int restore_attach(struct launch *launch, struct error *err);
 /* The monitor has accepted it. */
 void restore_go_on(void);
 
-/* resume.c: keeps a hibernation until the guest that was restored from it is known to work. */
+/* launch.c */
 
-/* True from the start of a hibernated sandbox until it is ready. */
-bool resume_is_under_way(void);
-/* Whether the hibernation is still there, to be resumed again if this attempt fails. */
-bool resume_can_be_retried(void);
-void resume_link_opened(void);
-void resume_write_held(void);
-/* Deletes the hibernation and lets the guest write. A failure ends the VM. */
-int resume_commit(void);
+/* Opens all that the machine is made of, and hands it to the monitor. */
+int launch_machine(struct error *err);
 
-/* idle.c: --idle-pause. */
+/* monitor_reports.c */
 
-int idle_attach(struct launch *launch, struct error *err);
-/* The monitor finds the guest idle; and then its agent does, with so many clients attached. */
-void idle_suspected(void);
-void idle_confirmed(uint32_t client_count);
-/* Something has passed on the link, which the monitor does not count. */
-void idle_interrupt(void);
-
-/* monitor.c: the keeper's side of the monitor. */
-
-int monitor_spawn(struct error *err);
-int monitor_launch(struct error *err);
-/* Returns the index of a descriptor, which the launch now owns; -1 for -1. */
-int launch_add_fd(struct launch *launch, int fd);
-/* The descriptor, or -1, stays the caller's. */
-void monitor_send(struct monitor_message message, int fd);
-
-/* network.c */
-
-int network_attach(struct launch *launch, struct error *err);
-void network_describe(struct buf *setup);
-bool network_is_tap(void);
-
-/* shares.c */
-
-int shares_attach(struct launch *launch, struct error *err);
-void shares_describe(struct buf *setup);
-
-/* egress.c: the broker. */
-
-/* The option that tells tinyvm-net of it; NULL if this sandbox has none. */
-const char *egress_net_option(void);
-/* Starts it, if need be, and sets *net_fd to tinyvm-net's socket to it. */
-int egress_attach(int *net_fd, struct error *err);
-int egress_await_start(struct error *err);
-/* The guest's placeholders and CAs. */
-int egress_describe(struct buf *setup, struct error *err);
-int egress_allow(const char *rule, struct error *err);
-/* Copies the broker's state, if there is any, into a snapshot. Sets errno. */
-int egress_save(int dir_fd);
-/* Takes its last decisions. */
-void egress_finish(void);
-
-/* ports.c: published ports. They are bound at once, and served once the agent is ready. */
-
-int ports_attach(struct error *err);
-/* Returns the URL. */
-const char *ports_publish(const char *text, struct error *err);
-void ports_open(void);
-void ports_close(void);
-/* The connection that waits under a ticket, now the caller's; or -1. */
-int ports_redeem(uint32_t ticket);
-void ports_describe(tinyvm_record *record);
-
-/* console.c */
-
-int console_attach(struct launch *launch, struct error *err);
-/* Adds the last lines to the facts. Returns the kernel's reason for a panic, or "". */
-const char *console_finish(void);
-
-/* guest.c: connections that the guest makes, the agent's link among them. */
-
-void guest_dial(uint32_t host_port, uint32_t guest_port);
-/* Reads what the link holds now. */
-void guest_catch_up(void);
-void guest_shut_down(uint64_t grace_ms);
-void guest_resumed(void);
-void guest_ask_idle(void);
-/* What the link has told so far, for the keeper that takes it up again. */
-void guest_save(tinyvm_record *manifest);
-void guest_restore(const tinyvm_record *manifest);
-/* Takes nothing more from the link. */
-void guest_hang_up(void);
-void guest_forward(uint32_t ticket, uint16_t port);
-void setup_put(struct buf *setup, const char *key, const char *value);
+loop_fd_fn monitor_take_report;
 
 /* control.c: the control socket. */
 
 int control_listen(struct error *err);
 /* Answers the clients that wait for a change of state. */
-void control_state_changed(void);
+void control_serve_waiting(void);
 void control_close(void);
 
-/* events.c: the owner and the other watchers. */
+/* lifecycle.c: what is done on entering each state, and at the end. */
 
-/* Takes the socket, and sends the greeting and the past events in one piece. Frees the greeting. */
-void events_add_watcher(int fd, struct buf *greeting);
-/* `record` may be NULL. Every event but a warning is replayed to later watchers. */
-void events_send(uint16_t type, const tinyvm_record *record);
-void events_warn(const char *text);
-/* A line in the log. */
-void events_remark(const char *format, ...) PRINTF_LIKE(1);
-void events_log(uint16_t type, struct reader payload);
-
-/* child.c */
-
-/* Appends "--KEY", "VALUE" to `words` for each value of a setting. */
-void child_add_options(struct buf *words, const char *key);
-/*
- * Its arguments are the strings in `words`, which may be NULL, and its descriptors from 3 on are
- * `fds`. If it dies before the end, so does the VM.
- */
-int child_start(struct child *child, const char *program, const struct buf *words, const int *fds,
-		size_t fd_count, struct error *err);
-/* Reaps those that have exited; with `all`, waits for every one, killing any that lingers. */
-void children_reap(bool all);
-/* Makes sure that this one can do no more. */
-void child_kill(struct child *child);
-void children_check_landlock(void);
-void children_describe(tinyvm_record *record);
-/* Reads what it has written to stderr so far. */
-void child_catch_up(struct child *child);
+/* Takes the owner's socket, which starts as a watcher's. */
+void lifecycle_init(int owner_fd);
+/* After the loop: settles the files, reports the end, and waits for the other processes. */
+void lifecycle_finish(void);

@@ -1,7 +1,6 @@
-/* The VM's states, from booting to gone, and the deadlines that keep any of them from lasting. */
+/* What the keeper does on entering each state, and the deadlines that keep a state from lasting. */
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 #include "sandbox/keeper/keeper.h"
 
@@ -10,9 +9,6 @@
 #define MONITOR_PATIENCE_NS (30 * NS_PER_S)
 
 static struct loop_timer deadline;
-/* A stop that came during a resume, and waits for its end. */
-static bool stop_is_due;
-static uint64_t due_grace_ms;
 
 static void set_deadline(void (*expired)(void *context), uint64_t delay_ns)
 {
@@ -27,137 +23,190 @@ static void on_boot_deadline(void *context)
 	(void)context;
 	error_set(&err, ETIMEDOUT,
 		  "the guest was not ready after %s; check its kernel, or raise --boot-timeout",
-		  config_text(&keeper.config, "boot-timeout"));
-	life_end("failed", &err);
+		  config_text(&keeper.config, SETTING(boot_timeout_ms)));
+	machine_halt("failed", &err);
 }
 
-static void on_stop_deadline(void *context)
+static void on_shutdown_deadline(void *context)
 {
 	struct error err;
 
 	(void)context;
 	error_set(&err, ETIMEDOUT,
 		  "the guest did not shut down, so it was killed; what it had not synced is lost");
-	life_end("killed", &err);
+	machine_halt("killed", &err);
 }
 
 static void on_monitor_deadline(void *context)
 {
 	(void)context;
-	child_kill(&keeper.monitor);
-	keeper.state = ENDED;
+	child_kill(&monitor.child);
+	machine_raise(EVENT_HALTED);
 }
 
-static void set_boot_deadline(void)
+static void detach_if_asked(void)
 {
-	uint64_t limit_ms = tinyvm_config_number(&keeper.config, "boot-timeout");
-
-	if (limit_ms)
-		set_deadline(on_boot_deadline, limit_ms * NS_PER_MS);
+	if (keeper.spec.detach && keeper.lifetime == UNTIL_OWNER_LEAVES)
+		keeper.lifetime = UNTIL_STOPPED;
 }
 
-void life_begin(void)
+static void announce_launch(void)
 {
-	AUTO_RECORD tinyvm_record launched = {0};
+	AUTO_RECORD struct record launched = {0};
 
 	keeper.started_ns = clock_ns(CLOCK_REALTIME);
 	record_add(&launched, RECORD_TEXT, "name", keeper.store.name);
-	record_add(&launched, RECORD_TEXT, "mem", config_text(&keeper.config, "mem"));
+	record_add(&launched, RECORD_TEXT, "mem",
+		   config_text(&keeper.config, SETTING(memory_bytes)));
 	record_add_number(&launched, KEEPER_PID_KEY, (uint64_t)getpid());
 	ports_describe(&launched);
-	if (tinyvm_config_number(&keeper.config, "detach") &&
-	    *record_text(&keeper.request, "detach-at-launch"))
-		keeper.owned = false;
 	events_send(KEEPER_LAUNCHED, &launched);
-	children_check_landlock();
-	if (keeper.bare)
-		life_ready();
-	else
-		set_boot_deadline();
 }
 
-void life_ready(void)
+static void begin(void)
+{
+	if (*record_text(&keeper.request, "detach-at-launch"))
+		detach_if_asked();
+	announce_launch();
+	children_check_landlock();
+	if (keeper.start == START_LATER) {
+		machine_halt("created", NULL);
+	} else if (keeper_is_bare()) {
+		machine_raise(EVENT_READY);
+	} else if (keeper.spec.boot_timeout_ms) {
+		set_deadline(on_boot_deadline, keeper.spec.boot_timeout_ms * NS_PER_MS);
+	}
+}
+
+static void become_ready(void)
 {
 	struct error err;
 
-	if (keeper.state != BOOTING || resume_commit() < 0)
-		return;
 	loop_timer_stop(&keeper.loop, &deadline);
-	keeper.state = RUNNING;
-	keeper.was_ready = true;
+	keeper.ready_ns = clock_ns(CLOCK_REALTIME);
 	ports_open();
-	if (tinyvm_config_number(&keeper.config, "detach"))
-		keeper.owned = false;
-	control_state_changed();
+	detach_if_asked();
+	/* The first command is not to wait for the disk below. */
+	control_serve_waiting();
 	/* Changes are kept only now that they are known to boot. */
-	if (keeper.restarted && storage_store_settings(&err) < 0)
-		events_warn(err.text);
+	if (keeper_is_restart() && storage_store_settings(&err) < 0)
+		events_warn(&err);
 	events_send(KEEPER_MILESTONE + TINYVM_READY, NULL);
 	if (keeper.persistent)
-		events_remark("the sandbox %s", keeper.restored ? "was restored" : "started");
-	if (stop_is_due)
-		life_stop(due_grace_ms);
+		events_remark("the sandbox %s", keeper_is_restore() ? "was restored" : "started");
 }
 
-void life_set_paused(bool paused)
+static void shut_down(enum state from)
 {
-	keeper.pause_wanted = paused;
-	monitor_send((struct monitor_message){.type = paused ? MONITOR_PAUSE : MONITOR_RESUME}, -1);
-}
-
-void life_stop(uint64_t grace_ms)
-{
-	if (keeper.state >= STOPPING)
-		return;
-	/* Its memory has writes that are not on its disk, and no copy of it is left. */
-	if (resume_is_under_way() && !resume_can_be_retried()) {
-		stop_is_due = true;
-		due_grace_ms = grace_ms;
+	/* With no grace and no disk to keep, the guest has nothing left to do. */
+	if (keeper_is_bare() || (!keeper.grace_ms && !keeper.needs_sync)) {
+		machine_raise(EVENT_HALT);
 		return;
 	}
-	if (keeper.bare || keeper.state == BOOTING || (!grace_ms && !keeper.needs_sync)) {
-		life_end("stopped", NULL);
-		return;
-	}
-	keeper.state = STOPPING;
-	if (keeper.pause_wanted)
-		life_set_paused(false);
-	guest_shut_down(grace_ms);
-	set_deadline(on_stop_deadline, grace_ms * NS_PER_MS + SYNC_PATIENCE_NS);
-	control_state_changed();
+	if (state_is_paused(from))
+		monitor_order(MONITOR_RESUME);
+	idle_interrupt();
+	link_shut_down(keeper.grace_ms);
+	set_deadline(on_shutdown_deadline, keeper.grace_ms * NS_PER_MS + SYNC_PATIENCE_NS);
 }
 
-void life_end(const char *reason, const struct error *cause)
+static void halt(void)
 {
-	if (keeper.reason)
-		return;
-	keeper.reason = reason;
-	if (cause)
-		keeper.cause = *cause;
-	/* Before it was launched, the code that refused the hibernation has said so. */
-	if (keeper.cause.code && keeper.started_ns && resume_can_be_retried())
-		saved_blame(&keeper.origin, &keeper.cause);
-	if (keeper.state == ENDED)
-		return;
-	keeper.state = STOPPING;
-	monitor_send((struct monitor_message){.type = MONITOR_STOP}, -1);
+	if (!keeper.reason)
+		keeper.reason = "stopped";
 	set_deadline(on_monitor_deadline, MONITOR_PATIENCE_NS);
+	if (monitor.fd < 0)
+		machine_raise(EVENT_HALTED);
+	else
+		monitor_order(MONITOR_STOP);
 }
 
-static void describe_end(tinyvm_record *outcome)
+static void on_entered(enum state from)
+{
+	switch (keeper.state) {
+	case STATE_BOOTING:
+	case STATE_RESUMING:
+		begin();
+		break;
+	case STATE_RESUMING_FOR_GOOD:
+		monitor_order(MONITOR_ALLOW_WRITES);
+		break;
+	case STATE_RUNNING:
+	case STATE_PAUSED:
+		if (state_is_starting(from))
+			become_ready();
+		else if (from == STATE_SAVING || from == STATE_SAVING_PAUSED)
+			monitor_order(MONITOR_GO_ON);
+		break;
+	case STATE_PAUSING:
+		monitor_order(MONITOR_PAUSE);
+		break;
+	case STATE_UNPAUSING:
+		monitor_order(MONITOR_RESUME);
+		break;
+	case STATE_SHUTTING_DOWN:
+		shut_down(from);
+		break;
+	case STATE_HALTING:
+		halt();
+		break;
+	default:
+		break;
+	}
+}
+
+static void on_owner_left(void)
+{
+	if (keeper.lifetime != UNTIL_OWNER_LEAVES)
+		return;
+	link_catch_up();
+	/* Whoever joined a project's sandbox has as much right to it as the run that started it. */
+	if (keeper.spec.per_project && keeper.agent_connects > 1 && keeper.sessions)
+		keeper.lifetime = UNTIL_LAST_SESSION_ENDS;
+	else
+		machine_stop(EVENT_ABANDON, keeper.needs_sync ? AGENT_KILL_DELAY_MS : 0);
+}
+
+void lifecycle_init(int owner_fd)
+{
+	static const struct machine_hooks hooks = {on_entered, control_serve_waiting};
+
+	machine_init(&hooks);
+	events_add_watcher(owner_fd, &(struct buf){0}, on_owner_left);
+}
+
+/* How the run ended, as an error. After an orderly end its code is 0. */
+static void explain_end(struct error *end)
 {
 	const char *panic = console_finish();
-	bool by_guest = keeper.cause.code == ECONNRESET, in_panic = !strcmp(keeper.reason, "panic");
-	const char *main_status = tinyvm_record_get(&keeper.facts, "main_status", 0);
+	bool has_panic = !strcmp(keeper.reason, "panic") && *panic;
+	bool died_in_boot = keeper.cause.code == ECONNRESET && !keeper.ready_ns;
+
+	*end = keeper.cause;
+	if (!end->code)
+		error_set(end, 0, "the sandbox was %s", keeper.reason);
+	else if (died_in_boot || has_panic)
+		error_set(end, end->code, "%s%s%s%s", end->text, died_in_boot ? " during boot" : "",
+			  has_panic ? ": " : "", has_panic ? panic : "");
+	/* Before it was launched, the code that refused the hibernation has said so. */
+	if (end->code && keeper.start == START_RESUME && keeper.started_ns && !keeper.ready_ns &&
+	    store_has(&keeper.store, STORE_MANIFEST))
+		saved_blame(&keeper.store, end);
+}
+
+static void describe_end(struct record *outcome)
+{
+	char line[ERROR_LINE_BYTES];
+	struct error end;
+
+	explain_end(&end);
+	const char *main_status = record_get(&keeper.facts, "main_status", 0);
 
 	record_add(outcome, RECORD_TEXT, "reason", keeper.reason);
-	if (keeper.cause.code)
-		record_add_text(outcome, "message", "%s%s%s%s", keeper.cause.text,
-				by_guest && !keeper.was_ready ? " during boot" : "",
-				in_panic && *panic ? ": " : "", in_panic ? panic : "");
-	else
-		record_add_text(outcome, "message", "the sandbox was %s", keeper.reason);
-	record_add_number(outcome, "code", (uint64_t)keeper.cause.code);
+	record_add(outcome, RECORD_TEXT, "message", end.text);
+	record_add_number(outcome, "code", (uint64_t)end.code);
+	if (end.code)
+		record_add(outcome, RECORD_TEXT, KEEPER_ERROR_KEY, error_encode(&end, line));
 	record_add_number(outcome, "ended", clock_ns(CLOCK_REALTIME) / NS_PER_S);
 	if (main_status)
 		record_add(outcome, RECORD_LITERAL, "main_status", main_status);
@@ -166,7 +215,7 @@ static void describe_end(tinyvm_record *outcome)
 
 static void report_usage(void)
 {
-	AUTO_RECORD tinyvm_record usage = {0};
+	AUTO_RECORD struct record usage = {0};
 	struct rusage own, helpers;
 
 	getrusage(RUSAGE_SELF, &own);
@@ -178,23 +227,23 @@ static void report_usage(void)
 	events_send(KEEPER_FACTS, &usage);
 }
 
-void life_finish(void)
+void lifecycle_finish(void)
 {
-	AUTO_RECORD tinyvm_record outcome = {0};
+	AUTO_RECORD struct record outcome = {0};
 
-	guest_catch_up();
+	link_catch_up();
 	save_abandon();
 	control_close();
 	ports_close();
 	egress_finish();
 
 	describe_end(&outcome);
-	if (keeper.persistent && keeper.was_ready)
+	if (keeper.persistent && keeper.ready_ns)
 		events_remark("%s", record_text(&outcome, "message"));
 	storage_release(&outcome);
 	record_add_all(&outcome, "", record_reader(&keeper.facts));
 	events_send(KEEPER_MILESTONE + TINYVM_ENDED, &outcome);
-	close_fd(&keeper.monitor_fd);
+	close_fd(&monitor.fd);
 	children_reap(true);
 	report_usage();
 }

@@ -11,31 +11,32 @@
 #include "sandbox/keeper/keeper.h"
 
 #define SIGNAL_GRACE_MS 2000
-#define SETTING_PREFIX "setting."
 
-struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}, .monitor_fd = -1};
 static int signal_fd;
+
+/* restore_prepare finds out later whether there is a saved machine to go on from. */
+static enum start start_of_mode(const char *mode)
+{
+	if (!strcmp(mode, "bare"))
+		return START_BARE;
+	if (!strcmp(mode, "create-stopped"))
+		return START_LATER;
+	return strcmp(mode, "create") ? START_AGAIN : START_NEW;
+}
 
 static int read_request(struct error *err)
 {
 	AUTO_BUF struct buf in = {0};
-	struct record_entry entry;
 	struct frame frame;
 
 	if (frame_receive(KEEPER_OWNER_FD, &in, KEEPER_MAX_FRAME_BYTES, 0, &frame, err) < 0 ||
 	    !record_add_all(&keeper.request, "", frame.payload))
 		return -1;
-	while (record_next(&frame.payload, &entry)) {
-		if (!strncmp(entry.key, SETTING_PREFIX, strlen(SETTING_PREFIX)))
-			record_add(&keeper.config.values, entry.kind,
-				   entry.key + strlen(SETTING_PREFIX), entry.value);
-	}
+	record_add_group(&keeper.config.values, &keeper.request, "setting.");
 	snprintf(keeper.store.home, sizeof(keeper.store.home), "%s",
 		 record_text(&keeper.request, "home"));
 	keeper.prefix = record_text(&keeper.request, "prefix");
-	keeper.bare = !strcmp(record_text(&keeper.request, "mode"), "bare");
-	keeper.restarted =
-		!keeper.bare && strcmp(record_text(&keeper.request, "mode"), "create") != 0;
+	keeper.start = start_of_mode(record_text(&keeper.request, "mode"));
 	return 0;
 }
 
@@ -50,7 +51,7 @@ static void on_signal(void *context, uint32_t events)
 	if (signal.ssi_signo == SIGCHLD)
 		children_reap(false);
 	else
-		life_stop(SIGNAL_GRACE_MS);
+		machine_stop(EVENT_ABANDON, SIGNAL_GRACE_MS);
 }
 
 static int set_up_process(struct error *err)
@@ -80,7 +81,7 @@ static int set_up_process(struct error *err)
 
 static int join_cgroup(struct error *err)
 {
-	const char *path = config_text(&keeper.config, "cgroup");
+	const char *path = keeper.spec.cgroup;
 	AUTO_CLOSE int dir_fd = path ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
 	AUTO_CLOSE int fd = dir_fd < 0 ? -1 : openat(dir_fd, "cgroup.procs", O_WRONLY | O_CLOEXEC);
 
@@ -90,6 +91,19 @@ static int join_cgroup(struct error *err)
 			"cannot join cgroup %s: %s; give a cgroup v2 directory that is delegated to you",
 			path, strerror(errno));
 	return 0;
+}
+
+static int start(struct error *err)
+{
+	if (set_up_process(err) < 0 || spec_parse(&keeper.spec, &keeper.config, err) < 0)
+		return -1;
+	if (keeper.start == START_LATER)
+		return storage_create(err);
+	/* The monitor starts first, so that with a second CPU it loads while we open its files. */
+	if (join_cgroup(err) < 0 || monitor_spawn(monitor_take_report, err) < 0 ||
+	    storage_claim(err) < 0 || restore_prepare(err) < 0 || launch_machine(err) < 0)
+		return -1;
+	return control_listen(err);
 }
 
 int main(void)
@@ -105,22 +119,18 @@ int main(void)
 
 	if (pid > 0)
 		_exit(EXIT_SUCCESS);
-	keeper.owned = true;
-	events_add_watcher(KEEPER_OWNER_FD, &(struct buf){0});
 	if (pid < 0)
 		error_sys(&err, "cannot start tinyvm-keeper");
-	/* The monitor starts first, so that with a second CPU it loads while we open its files. */
-	if (pid < 0 || set_up_process(&err) < 0 || join_cgroup(&err) < 0 ||
-	    monitor_spawn(&err) < 0 || storage_claim(&err) < 0 || restore_prepare(&err) < 0 ||
-	    monitor_launch(&err) < 0 || control_listen(&err) < 0) {
-		life_end("failed", &err);
-		child_kill(&keeper.monitor);
-		keeper.state = ENDED;
+	lifecycle_init(KEEPER_OWNER_FD);
+	if (pid < 0 || start(&err) < 0) {
+		machine_halt("failed", &err);
+		child_kill(&monitor.child);
+		machine_raise(EVENT_HALTED);
 	} else {
-		life_begin();
+		machine_raise(keeper.start == START_RESUME ? EVENT_RESUME_BEGAN : EVENT_BOOT_BEGAN);
 	}
-	while (keeper.state != ENDED)
+	while (keeper.state != STATE_ENDED)
 		loop_run_once(&keeper.loop, -1);
-	life_finish();
+	lifecycle_finish();
 	return EXIT_SUCCESS;
 }

@@ -13,25 +13,18 @@
 #include "common/guest_net.h"
 #include "sandbox/keeper/keeper.h"
 
-#define TAP_PREFIX "tap:"
 #define STRINGIFY(number) #number
 #define TEXT_OF(macro) STRINGIFY(macro)
 
 static struct child helper;
 static int helper_end = -1, broker_end = -1;
 
-static const char *mode(void)
+static enum net_mode mode(void)
 {
-	bool off_by_default = keeper.bare || !strcmp(config_text(&keeper.config, "kernel"), "min");
+	bool off_by_default = keeper_is_bare() || !strcmp(keeper.spec.kernel, "min");
 
-	return off_by_default && !tinyvm_config_get(&keeper.config, "net", 0)
-		       ? "none"
-		       : config_text(&keeper.config, "net");
-}
-
-bool network_is_tap(void)
-{
-	return !strncmp(mode(), TAP_PREFIX, strlen(TAP_PREFIX));
+	return off_by_default && !spec_has(&keeper.spec, SETTING(net)) ? NET_NONE
+								       : keeper.spec.net_mode;
 }
 
 /* The guest's first frame starts tinyvm-net, so a command that needs no network does not pay for
@@ -44,10 +37,10 @@ static void on_first_frame(void *context, uint32_t events)
 	(void)context;
 	if (egress_net_option())
 		buf_put_string(&words, egress_net_option());
-	if (!(events & EPOLLHUP) && keeper.state != ENDED &&
+	if (!(events & EPOLLHUP) && keeper.state != STATE_ENDED &&
 	    child_start(&helper, "tinyvm-net", &words, (int[]){helper_end, broker_end},
 			broker_end < 0 ? 1 : 2, &err) < 0)
-		life_end("failed", &err);
+		machine_halt("failed", &err);
 	close_fd(&broker_end);
 	loop_close(&keeper.loop, &helper_end);
 }
@@ -99,50 +92,57 @@ static void choose_mac(uint8_t mac[6])
 	mac[0] = 0x02;
 }
 
+static int check_settings(struct error *err)
+{
+	const struct option_entry *const tap_only[] = {SETTING(ip), SETTING(gateway), SETTING(dns)};
+
+	for (size_t i = 0; mode() != NET_TAP && !keeper_is_restart() && i < ARRAY_SIZE(tap_only);
+	     i++) {
+		if (spec_has(&keeper.spec, tap_only[i]))
+			return error_set(err, EINVAL, "--%s goes with --net tap:NAME",
+					 tap_only[i]->option.name);
+	}
+	if (!egress_net_option() || (!keeper_is_bare() && mode() == NET_PUBLIC))
+		return 0;
+	const char *named_mode = mode() == NET_NONE ? "none" : keeper.spec.net;
+
+	return error_set(err, EINVAL,
+			 "--allow and --secret work only with `run` and --net public, not with %s",
+			 keeper_is_bare() ? "`boot`" : named_mode);
+}
+
 int network_attach(struct launch *launch, struct error *err)
 {
-	static const char *const tap_only[] = {"ip", "gateway", "dns"};
 	struct monitor_config *config = &launch->config;
 
-	for (size_t i = 0; !network_is_tap() && !keeper.restarted && i < ARRAY_SIZE(tap_only);
-	     i++) {
-		if (config_text(&keeper.config, tap_only[i]))
-			return error_set(err, EINVAL, "--%s goes with --net tap:NAME", tap_only[i]);
-	}
-	if (egress_net_option() && (keeper.bare || strcmp(mode(), "public") != 0))
-		return error_set(
-			err, EINVAL,
-			"--allow and --secret work only with `run` and --net public, not with %s",
-			keeper.bare ? "`boot`" : mode());
-	if (egress_attach(&broker_end, err) < 0)
+	if (check_settings(err) < 0 || egress_attach(&broker_end, err) < 0)
 		return -1;
 	config->net_fd = -1;
-	if (!strcmp(mode(), "none"))
+	if (mode() == NET_NONE)
 		return 0;
 	choose_mac(config->mac);
-	config->net_fd = launch_add_fd(
-		launch, network_is_tap() ? open_tap(mode() + strlen(TAP_PREFIX), config, err)
-					 : open_helper_socket(config, err));
+	config->net_fd = launch_add_fd(launch, mode() == NET_TAP
+						       ? open_tap(keeper.spec.tap_name, config, err)
+						       : open_helper_socket(config, err));
 	return config->net_fd < 0 ? -1 : 0;
 }
 
 void network_describe(struct buf *setup)
 {
-	const char *ip = config_text(&keeper.config, "ip"), *server;
+	const char *ip = keeper.spec.ip;
 	AUTO_FREE char *address = ip ? strndup(ip, strcspn(ip, "/")) : NULL;
 
-	if (network_is_tap()) {
-		setup_put(setup, "net", "tap");
-		setup_put(setup, "address", address);
-		setup_put(setup, "prefix", address ? ip + strlen(address) + 1 : NULL);
-		setup_put(setup, "gateway", config_text(&keeper.config, "gateway"));
-		for (size_t i = 0; (server = tinyvm_config_get(&keeper.config, "dns", i)); i++)
-			setup_put(setup, "dns", server);
-	} else if (strcmp(mode(), "none") != 0) {
-		setup_put(setup, "net", "helper");
-		setup_put(setup, "address", GUEST_NET_ADDRESS);
-		setup_put(setup, "prefix", TEXT_OF(GUEST_NET_PREFIX_BITS));
-		setup_put(setup, "gateway", GUEST_NET_GATEWAY);
-		setup_put(setup, "dns", GUEST_NET_DNS);
+	if (mode() == NET_TAP) {
+		put_pair(setup, "net", "tap");
+		put_pair(setup, "address", address);
+		put_pair(setup, "prefix", address ? ip + strlen(address) + 1 : NULL);
+		put_pair(setup, "gateway", keeper.spec.gateway);
+		put_pairs(setup, "dns", keeper.spec.dns);
+	} else if (mode() == NET_PUBLIC) {
+		put_pair(setup, "net", "helper");
+		put_pair(setup, "address", GUEST_NET_ADDRESS);
+		put_pair(setup, "prefix", TEXT_OF(GUEST_NET_PREFIX_BITS));
+		put_pair(setup, "gateway", GUEST_NET_GATEWAY);
+		put_pair(setup, "dns", GUEST_NET_DNS);
 	}
 }

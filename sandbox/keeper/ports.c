@@ -57,7 +57,8 @@ static void on_connection(void *context, uint32_t events)
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 	waiting[ticket].fd = fd;
 	waiting[ticket].used = true;
-	guest_forward(ticket, port->guest_port);
+	idle_interrupt();
+	link_forward(ticket, port->guest_port);
 }
 
 int ports_redeem(uint32_t ticket)
@@ -97,18 +98,15 @@ const char *ports_publish(const char *text, struct error *err)
 	snprintf(port->url, sizeof(port->url), "http://%s:%u", address,
 		 ntohs(wanted.host.sin_port));
 	port_count++;
-	if (keeper.state == RUNNING)
+	if (keeper.ready_ns)
 		watch_all(NULL);
 	return port->url;
 }
 
 int ports_attach(struct error *err)
 {
-	const char *text;
-
-	for (size_t i = 0; !keeper.bare && (text = tinyvm_config_get(&keeper.config, "publish", i));
-	     i++) {
-		if (!ports_publish(text, err))
+	for (size_t i = 0; !keeper_is_bare() && i < keeper.spec.publish.count; i++) {
+		if (!ports_publish(keeper.spec.publish.items[i], err))
 			return -1;
 	}
 	return 0;
@@ -125,7 +123,7 @@ void ports_close(void)
 		loop_close(&keeper.loop, &ports[--port_count].fd);
 }
 
-void ports_describe(tinyvm_record *record)
+void ports_describe(struct record *record)
 {
 	char text[80];
 

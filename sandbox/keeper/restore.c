@@ -26,61 +26,57 @@ static void forget_offsets(void)
 /* The parent's guest could write in shares that the clone no longer has. */
 static int clone_settings(tinyvm_config *saved, struct error *err)
 {
-	tinyvm_config parents = {0};
-	const char *share;
+	AUTO_SPEC struct spec parent = {0}, clone = {0};
 
-	config_merge(&parents, saved, 0);
-	int result = saved_settings_clone(saved, &keeper.config, err);
-
-	for (size_t i = 0; !result && (share = tinyvm_config_get(saved, "share", i)); i++)
-		result = share_check_links(share, &parents, err);
-	record_clear(&parents.values);
-	return result;
+	if (spec_parse(&parent, saved, err) < 0 ||
+	    saved_settings_clone(saved, &keeper.config, err) < 0 ||
+	    spec_parse(&clone, saved, err) < 0)
+		return -1;
+	for (size_t i = 0; i < clone.shares.count; i++) {
+		if (share_check_links(clone.shares.items[i], parent.shares, err) < 0)
+			return -1;
+	}
+	return 0;
 }
 
 static int take_settings(tinyvm_config *saved, struct error *err)
 {
-	if (!keeper.cloned)
+	if (keeper.start != START_CLONE)
 		return saved_settings_check(saved, &keeper.config, err);
 	if (clone_settings(saved, err) < 0)
 		return -1;
-	record_clear(&keeper.config.values);
-	config_merge(&keeper.config, saved, 0);
+	config_clear(&keeper.config);
+	config_copy(&keeper.config, saved, 0);
 	/* A fork's snapshot has no name of the user's. */
-	if (*keeper.origin.name == '.')
-		return tinyvm_config_set(&keeper.config, "from",
-					 record_text(&keeper.manifest, "sandbox"), err);
-	return 0;
+	if (*keeper.origin.name == '.' &&
+	    config_put(&keeper.config, SETTING(from), record_text(&keeper.manifest, "sandbox"),
+		       err) < 0)
+		return -1;
+	return spec_parse(&keeper.spec, &keeper.config, err);
 }
 
 int restore_prepare(struct error *err)
 {
-	const char *from = config_text(&keeper.config, "from");
-	tinyvm_config saved = {0};
+	AUTO_CONFIG tinyvm_config saved = {0};
 
-	keeper.origin = keeper.store;
-	keeper.cloned = from && !keeper.restarted && !keeper.bare;
-	keeper.restored =
-		keeper.cloned || (keeper.restarted && store_has(&keeper.store, STORE_MANIFEST));
-	if (keeper.restarted && !keeper.restored) {
-		forget_offsets();
-		return saved_discard(keeper.claim.dir_fd, err);
-	}
-	if (!keeper.restored)
-		return 0;
-	if (keeper.cloned) {
-		snprintf(keeper.origin.name, sizeof(keeper.origin.name), "%s", from);
-		keeper.origin.is_snapshot = true;
+	if (keeper.start == START_NEW && keeper.spec.from) {
+		keeper.start = START_CLONE;
+		keeper.origin = store_sibling(&keeper.store, keeper.spec.from, true);
 		if ((lock_fd = saved_lock(&keeper.origin, LOCK_SH, err)) < 0)
 			return -1;
+	} else if (keeper.start == START_AGAIN && store_has(&keeper.store, STORE_MANIFEST)) {
+		keeper.start = START_RESUME;
+		keeper.origin = keeper.store;
+	} else if (keeper.start == START_AGAIN) {
+		forget_offsets();
+		return saved_discard(keeper.claim.dir_fd, err);
+	} else {
+		return 0;
 	}
-	int result = -1;
-
-	if (saved_read(&keeper.origin, &keeper.manifest, &saved, err) == 0 &&
-	    saved_check(&keeper.origin, &keeper.manifest, false, err) == 0)
-		result = take_settings(&saved, err) < 0 ? saved_blame(&keeper.origin, err) : 0;
-	record_clear(&saved.values);
-	return result;
+	if (saved_read(&keeper.origin, &keeper.manifest, &saved, err) < 0 ||
+	    saved_check(&keeper.origin, &keeper.manifest, false, err) < 0)
+		return -1;
+	return take_settings(&saved, err) < 0 ? saved_blame(&keeper.origin, err) : 0;
 }
 
 static int add_file(struct launch *launch, const char *file, struct error *err)
@@ -93,19 +89,19 @@ static int add_file(struct launch *launch, const char *file, struct error *err)
 
 static int check_disks(struct error *err)
 {
-	AUTO_RECORD tinyvm_record now = {0};
+	AUTO_RECORD struct record now = {0};
 	const char *found;
 
 	if (storage_describe_disks(&now, err) < 0)
 		return -1;
-	for (size_t i = 0; (found = tinyvm_record_get(&now, "disk", i)); i++) {
-		const char *saved = tinyvm_record_get(&keeper.manifest, "disk", i);
+	for (size_t i = 0; (found = record_get(&now, "disk", i)); i++) {
+		const char *saved = record_get(&keeper.manifest, "disk", i);
 
 		if (!saved || strcmp(saved, found) != 0)
 			return error_set(
 				err, ESTALE,
 				"--disk %s has changed since the machine was saved; put the old one back, with its time",
-				tinyvm_config_get(&keeper.config, "disk", i));
+				keeper.spec.disks.items[i]);
 	}
 	return 0;
 }
@@ -115,11 +111,11 @@ int restore_attach(struct launch *launch, struct error *err)
 	AUTO_CLOSE int held_fd = take_fd(&lock_fd);
 	struct monitor_config *config = &launch->config;
 
-	if (!keeper.restored)
+	if (!keeper_is_restore())
 		return 0;
 	if (check_disks(err) < 0)
 		return saved_blame(&keeper.origin, err);
-	config->holds_writes = !keeper.cloned;
+	config->holds_writes = keeper.start == START_RESUME;
 	if ((config->state_fd = add_file(launch, STORE_STATE, err)) < 0 ||
 	    (config->memory_fd = add_file(launch, STORE_MEMORY, err)) < 0)
 		return -1;
@@ -131,14 +127,14 @@ void restore_go_on(void)
 	static bool done;
 	struct error err;
 
-	if (done || !keeper.restored || keeper.state != BOOTING)
+	if (done || !keeper_is_restore() || !state_is_starting(keeper.state))
 		return;
 	done = true;
 	/* Every helper has to be up before the hibernation can be given up for it. */
-	if (!keeper.cloned && egress_await_start(&err) < 0) {
-		life_end("failed", &err);
+	if (keeper.start == START_RESUME && egress_await_start(&err) < 0) {
+		machine_halt("failed", &err);
 		return;
 	}
 	guest_restore(&keeper.manifest);
-	monitor_send((struct monitor_message){.type = MONITOR_GO_ON}, -1);
+	monitor_order(MONITOR_GO_ON);
 }

@@ -9,33 +9,20 @@
 
 #define WRITE_PATIENCE_MS 5000
 
-static bool committed, link_is_open, write_is_held;
+static bool link_is_open, write_is_held;
 static struct loop_timer patience;
 
-bool resume_is_under_way(void)
-{
-	return keeper.restored && !keeper.cloned && keeper.state == BOOTING;
-}
-
-bool resume_can_be_retried(void)
-{
-	return keeper.restored && !keeper.cloned && !committed;
-}
-
-int resume_commit(void)
+void resume_commit(void)
 {
 	struct error err;
 
-	if (!resume_is_under_way() || committed)
-		return 0;
+	if (keeper.state != STATE_RESUMING)
+		return;
 	loop_timer_stop(&keeper.loop, &patience);
-	if (saved_discard(keeper.claim.dir_fd, &err) < 0) {
-		life_end("failed", &err);
-		return -1;
-	}
-	committed = true;
-	monitor_send((struct monitor_message){.type = MONITOR_ALLOW_WRITES}, -1);
-	return 0;
+	if (saved_discard(keeper.claim.dir_fd, &err) < 0)
+		machine_halt("failed", &err);
+	else
+		machine_raise(EVENT_HIBERNATION_DROPPED);
 }
 
 static void on_patience(void *context)

@@ -38,22 +38,20 @@ static void guard_path(struct buf *words, const char *option, const char *share,
 /* A guest that could change these, or a link to one, could choose what the next VM is given. */
 static void guard_own_files(struct buf *words, const char *share)
 {
-	static const char *const keys[] = {"image", "kernel", "disk", "ca"};
-	const char *text;
+	const struct spec *spec = &keeper.spec;
+	char path[PATH_MAX];
 
 	guard_path(words, "--hide", share, keeper.store.home);
-	for (size_t key = 0; key < ARRAY_SIZE(keys); key++) {
-		for (size_t i = 0; (text = tinyvm_config_get(&keeper.config, keys[key], i)); i++) {
-			const char *mode = strrchr(text, ':');
-			bool has_mode = !strcmp(keys[key], "disk") && mode &&
-					(!strcmp(mode, ":ro") || !strcmp(mode, ":rw"));
-			char path[PATH_MAX];
+	guard_path(words, "--protect", share, spec->image ? spec->image : "");
+	guard_path(words, "--protect", share, spec->kernel);
+	for (size_t i = 0; i < spec->disks.count; i++) {
+		const char *disk = spec->disks.items[i];
 
-			snprintf(path, sizeof(path), "%.*s",
-				 (int)(has_mode ? (size_t)(mode - text) : strlen(text)), text);
-			guard_path(words, "--protect", share, path);
-		}
+		snprintf(path, sizeof(path), "%.*s", (int)disk_split(disk).path_length, disk);
+		guard_path(words, "--protect", share, path);
 	}
+	for (size_t i = 0; i < spec->cas.count; i++)
+		guard_path(words, "--protect", share, spec->cas.items[i]);
 }
 
 /* Returns the directory's descriptor. */
@@ -71,7 +69,7 @@ static int add_share(struct buf *words, const char *text, struct error *err)
 				 given, strerror(errno));
 	if (realpath(keeper.store.home, home) && path_beneath(home, path))
 		return error_set(err, EINVAL, "%s is tinyvm's own, and cannot be shared", path);
-	if (share_check_links(text, &keeper.config, err) < 0)
+	if (share_check_links(text, keeper.spec.shares, err) < 0)
 		return -1;
 	buf_put_string(words, share.read_only ? "--share-ro" : "--share");
 	buf_put_string(words, path);
@@ -83,23 +81,22 @@ int shares_attach(struct launch *launch, struct error *err)
 {
 	AUTO_BUF struct buf words = {0};
 	int fds[1 + FS_MAX_SHARES], ends[2], result = 0;
+	struct texts shares = keeper.spec.shares;
 	size_t count = 1;
-	const char *text;
 
 	launch->config.fs_fd = -1;
-	if (keeper.bare || !config_text(&keeper.config, "share"))
+	if (keeper_is_bare() || !shares.count)
 		return 0;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_sys(err, "cannot start " FS_PROGRAM);
 	launch->config.fs_fd = launch_add_fd(launch, ends[0]);
 	fds[0] = ends[1];
 	/* The last rule wins, so none of these can lift those on tinyvm's own files. */
-	child_add_options(&words, "hide");
-	child_add_options(&words, "protect");
-	child_add_options(&words, "unprotect");
-	while (!result && count < ARRAY_SIZE(fds) &&
-	       (text = tinyvm_config_get(&keeper.config, "share", count - 1))) {
-		fds[count] = add_share(&words, text, err);
+	put_pairs(&words, "--hide", keeper.spec.hide);
+	put_pairs(&words, "--protect", keeper.spec.protect);
+	put_pairs(&words, "--unprotect", keeper.spec.unprotect);
+	while (!result && count < ARRAY_SIZE(fds) && count <= shares.count) {
+		fds[count] = add_share(&words, shares.items[count - 1], err);
 		result = fds[count++] < 0 ? -1 : 0;
 	}
 	if (!result)
@@ -111,10 +108,8 @@ int shares_attach(struct launch *launch, struct error *err)
 
 void shares_describe(struct buf *setup)
 {
-	const char *text;
-
-	for (size_t i = 0; (text = tinyvm_config_get(&keeper.config, "share", i)); i++) {
-		struct share share = share_split(text);
+	for (size_t i = 0; i < keeper.spec.shares.count; i++) {
+		struct share share = share_split(keeper.spec.shares.items[i]);
 
 		buf_put_string(setup, "share");
 		buf_printf(setup, "%s%.*s",

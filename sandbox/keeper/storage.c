@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/layer.h"
+#include "sandbox/images/base_copies.h"
 #include "sandbox/images/disk_file.h"
 #include "sandbox/images/image_store.h"
 #include "sandbox/keeper/keeper.h"
@@ -19,21 +20,15 @@ static size_t first_extra; /* among the locked */
 
 static int load_settings(struct error *err)
 {
-	tinyvm_config changes = keeper.config;
-	struct record_entry entry;
+	AUTO_CONFIG tinyvm_config changes = keeper.config;
 
 	keeper.config = (tinyvm_config){0};
 	if (store_read_record(&keeper.store, STORE_SETTINGS, &keeper.config.values, err) < 0)
 		return -1;
-	for (struct reader all = record_reader(&keeper.config.values); record_next(&all, &entry);) {
-		if (!option_find(entry.key))
-			return error_set(err, ENOTSUP,
-					 "sandbox '%s' has the setting '%s'; use a newer tinyvm",
-					 keeper.store.name, entry.key);
-	}
 	config_restart(&keeper.config, &changes,
 		       !strcmp(record_text(&keeper.request, "mode"), "replace"));
-	record_clear(&changes.values);
+	if (spec_parse(&keeper.spec, &keeper.config, err) < 0)
+		return error_prefix(err, "sandbox '%s'", keeper.store.name);
 	return 0;
 }
 
@@ -45,18 +40,19 @@ static int claim_new(const char *name, struct error *err)
 		return -1;
 	if (busy || (name && store_has(&keeper.store, STORE_SETTINGS))) {
 		store_release(&keeper.claim);
-		return error_set(
-			err, EEXIST,
-			"the name '%s' is taken; use `tinyvm %s %s`, or `tinyvm rm %s` first",
-			keeper.store.name, busy ? "exec" : "start", keeper.store.name,
-			keeper.store.name);
+		error_set(err, EEXIST,
+			  "the name '%s' is taken; use that sandbox, or remove it first",
+			  keeper.store.name);
+		return error_for_command(err, "use `tinyvm %s %s`, or `tinyvm rm %s` first",
+					 busy ? "exec" : "start", keeper.store.name,
+					 keeper.store.name);
 	}
 	return name ? store_empty(&keeper.claim, err) : 0;
 }
 
 int storage_claim(struct error *err)
 {
-	const char *name = config_text(&keeper.config, "name");
+	const char *name = keeper.spec.name;
 	uint64_t random = 0;
 
 	if (!name && getrandom(&random, sizeof(random), 0) < 0)
@@ -66,16 +62,15 @@ int storage_claim(struct error *err)
 	else
 		snprintf(keeper.store.name, sizeof(keeper.store.name), "vm-%012" PRIx64,
 			 random >> 16);
-	keeper.persistent = keeper.restarted ||
-			    (name && !keeper.bare && !tinyvm_config_number(&keeper.config, "rm"));
+	keeper.persistent = keeper_is_restart() || (name && !keeper_is_bare() && !keeper.spec.rm);
 	keeper.needs_sync = keeper.persistent;
-	if (keeper.restarted ? store_claim(&keeper.store, false, &keeper.claim, err) < 0 ||
-				       load_settings(err) < 0
-			     : claim_new(name, err) < 0)
+	if (keeper_is_restart() ? store_claim(&keeper.store, false, &keeper.claim, err) < 0 ||
+					  load_settings(err) < 0
+				: claim_new(name, err) < 0)
 		return -1;
 	/* No outcome means that the last run ended without the keeper. */
 	journal_init(&keeper.journal, keeper.claim.dir_fd,
-		     keeper.restarted && unlinkat(keeper.claim.dir_fd, STORE_OUTCOME, 0) < 0);
+		     keeper_is_restart() && unlinkat(keeper.claim.dir_fd, STORE_OUTCOME, 0) < 0);
 	return 0;
 }
 
@@ -92,7 +87,7 @@ static int open_image(const char *image, uint64_t *size_bytes, struct error *err
 					     &keeper.label, err);
 
 	/* Someone else's kernel may know other file systems. */
-	if (fd < 0 || (!keeper.bare && image_check_root(fd, image, *size_bytes, err) < 0))
+	if (fd < 0 || (!keeper_is_bare() && image_check_root(fd, image, *size_bytes, err) < 0))
 		return -1;
 	return take_fd(&fd);
 }
@@ -126,8 +121,9 @@ static int create_stored_disk(const char *image, struct error *err)
 	uint64_t size_bytes = 0;
 	AUTO_CLOSE int image_fd = open_image(image, &size_bytes, err);
 
-	if (image_fd < 0 || (keeper.cloned ? adopt_snapshot_disk(image_fd, err)
-					   : base_link(&keeper.store, image_fd, dir_fd, err)) < 0)
+	if (image_fd < 0 ||
+	    (keeper.start == START_CLONE ? adopt_snapshot_disk(image_fd, err)
+					 : base_link(&keeper.store, image_fd, dir_fd, err)) < 0)
 		return -1;
 	AUTO_CLOSE int layer_fd =
 		openat(dir_fd, STORE_LAYER, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
@@ -135,7 +131,7 @@ static int create_stored_disk(const char *image, struct error *err)
 
 	if (layer_fd < 0 || fsync(parent_fd) < 0)
 		return error_sys(err, "cannot create a disk layer in %s", keeper.store.home);
-	size_bytes = MAX(size_bytes, tinyvm_config_number(&keeper.config, "disk-size"));
+	size_bytes = MAX(size_bytes, keeper.spec.disk_bytes);
 	return layer_format(layer_fd, size_bytes, err) < 0 ? -1 : storage_store_settings(err);
 }
 
@@ -165,8 +161,7 @@ static int read_layer(const struct launch *launch, int index, struct layer_layou
 /* The disk is as large as the largest of its files, or as --disk-size. */
 static int size_root(const struct launch *launch, struct monitor_disk *disk, struct error *err)
 {
-	uint64_t image_bytes = disk->size_bytes,
-		 wanted = tinyvm_config_number(&keeper.config, "disk-size");
+	uint64_t image_bytes = disk->size_bytes, wanted = keeper.spec.disk_bytes;
 	struct layer_layout own = {0}, frozen = {0};
 
 	if (read_layer(launch, keeper.persistent ? disk->layer_fd : -1, &own, err) < 0 ||
@@ -183,7 +178,7 @@ static int size_root(const struct launch *launch, struct monitor_disk *disk, str
 	root_bytes = disk->size_bytes = MAX(present, wanted);
 	disk->added_bytes = root_bytes - image_bytes;
 	root_is_grown = wanted || disk->added_bytes;
-	root_must_grow = keeper.restarted ? root_bytes > present : wanted;
+	root_must_grow = keeper_is_restart() ? root_bytes > present : wanted;
 	if (!keeper.persistent || own.disk_bytes == root_bytes)
 		return 0;
 	return layer_grow(launch->fds[disk->layer_fd], &own, root_bytes, err);
@@ -195,11 +190,11 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 	char path[PATH_MAX];
 
 	/* One that exists already has paid for its layer. */
-	if (!keeper.restarted && store_check_holes(&keeper.store, keeper.claim.dir_fd, err) < 0)
+	if (!keeper_is_restart() && store_check_holes(&keeper.store, keeper.claim.dir_fd, err) < 0)
 		return -1;
-	if (keeper.cloned)
+	if (keeper.start == START_CLONE)
 		image = store_path(&keeper.origin, STORE_BASE, path);
-	if (keeper.persistent && !keeper.restarted && create_stored_disk(image, err) < 0)
+	if (keeper.persistent && !keeper_is_restart() && create_stored_disk(image, err) < 0)
 		return -1;
 	disk->throwaway = !keeper.persistent;
 	disk->image_fd = add_locked(
@@ -214,7 +209,7 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 	first_extra = locked_count;
 	if (disk->layer_fd < 0)
 		return -1;
-	if (keeper.bare || !config_text(&keeper.config, "from"))
+	if (keeper_is_bare() || !keeper.spec.from)
 		return size_root(launch, disk, err);
 	disk->frozen_fd = launch_add_fd(
 		launch, open_frozen(keeper.persistent ? &keeper.store : &keeper.origin, err));
@@ -223,11 +218,8 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 
 static int add_extra(struct launch *launch, const char *text, struct error *err)
 {
-	const char *colon = strrchr(text, ':');
-	bool read_only = colon && !strcmp(colon, ":ro");
-	AUTO_FREE char *path =
-		strndup(text, read_only || (colon && !strcmp(colon, ":rw")) ? (size_t)(colon - text)
-									    : SIZE_MAX);
+	bool read_only = disk_split(text).read_only;
+	AUTO_FREE char *path = strndup(text, disk_split(text).path_length);
 
 	if (!path || launch->config.disk_count == MONITOR_MAX_DISKS)
 		return error_set(err, EINVAL, "there are too many disks");
@@ -240,21 +232,40 @@ static int add_extra(struct launch *launch, const char *text, struct error *err)
 	return disk->image_fd < 0 ? -1 : 0;
 }
 
+static int check_has_image(struct error *err)
+{
+	if (keeper.spec.image || keeper_is_bare())
+		return 0;
+	return error_set(err, EINVAL,
+			 "no image was given; set \"image\" to an ext4 file, or to busybox");
+}
+
 int storage_add_disks(struct launch *launch, struct error *err)
 {
-	const char *image = config_text(&keeper.config, "image"), *extra;
-
-	if (!image && !keeper.bare)
-		return error_set(
-			err, EINVAL,
-			"no image was given; set \"image\" to an ext4 file, or to busybox");
-	if (image && add_root(launch, image, err) < 0)
+	if (check_has_image(err) < 0 ||
+	    (keeper.spec.image && add_root(launch, keeper.spec.image, err) < 0))
 		return -1;
-	for (size_t i = 0; (extra = tinyvm_config_get(&keeper.config, "disk", i)); i++) {
-		if (add_extra(launch, extra, err) < 0)
+	for (size_t i = 0; i < keeper.spec.disks.count; i++) {
+		if (add_extra(launch, keeper.spec.disks.items[i], err) < 0)
 			return -1;
 	}
 	return 0;
+}
+
+int storage_create(struct error *err)
+{
+	if (!keeper.spec.name || keeper.spec.rm)
+		return error_set(
+			err, EINVAL,
+			"a sandbox that keeps no disk cannot be stored; give it a name, and leave out \"rm\"");
+	if (keeper.spec.from)
+		return error_set(
+			err, EINVAL,
+			"a clone has its snapshot's memory only while it runs; start it, and then hibernate it");
+	if (check_has_image(err) < 0 || storage_claim(err) < 0 ||
+	    store_check_holes(&keeper.store, keeper.claim.dir_fd, err) < 0)
+		return -1;
+	return create_stored_disk(keeper.spec.image, err);
 }
 
 void storage_describe(struct buf *setup)
@@ -262,8 +273,8 @@ void storage_describe(struct buf *setup)
 	char number[24];
 
 	snprintf(number, sizeof(number), "%" PRIu64, root_bytes);
-	setup_put(setup, "root-bytes", root_is_grown ? number : NULL);
-	setup_put(setup, "must-grow", root_must_grow ? "true" : NULL);
+	put_pair(setup, "root-bytes", root_is_grown ? number : NULL);
+	put_pair(setup, "must-grow", root_must_grow ? "true" : NULL);
 }
 
 int storage_image(uint64_t *size_bytes)
@@ -272,13 +283,13 @@ int storage_image(uint64_t *size_bytes)
 	return locked_fds[0];
 }
 
-int storage_describe_disks(tinyvm_record *manifest, struct error *err)
+int storage_describe_disks(struct record *manifest, struct error *err)
 {
-	const char *text;
 	struct stat info;
 	char stamp[64];
 
-	for (size_t i = 0; (text = tinyvm_config_get(&keeper.config, "disk", i)); i++) {
+	for (size_t i = 0; i < keeper.spec.disks.count; i++) {
+		const char *text = keeper.spec.disks.items[i];
 		int fd = locked_fds[first_extra + i];
 
 		if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
@@ -297,16 +308,13 @@ int storage_describe_disks(tinyvm_record *manifest, struct error *err)
 
 int storage_store_settings(struct error *err)
 {
-	tinyvm_config kept = {0};
+	AUTO_CONFIG tinyvm_config kept = {0};
 
-	config_merge(&kept, &keeper.config, TINYVM_STORED);
-	int result = store_write_record(keeper.claim.dir_fd, STORE_SETTINGS, &kept.values, err);
-
-	record_clear(&kept.values);
-	return result;
+	config_copy(&kept, &keeper.config, TINYVM_STORED);
+	return store_write_record(keeper.claim.dir_fd, STORE_SETTINGS, &kept.values, err);
 }
 
-void storage_release(const tinyvm_record *outcome)
+void storage_release(const struct record *outcome)
 {
 	struct error err;
 	int result = 0;
@@ -323,7 +331,8 @@ void storage_release(const tinyvm_record *outcome)
 	if (keeper.claim.lock_fd < 0)
 		return;
 	/* One that never booted holds nothing of the user's, and would only keep the name taken. */
-	if (keeper.restarted || (keeper.persistent && keeper.was_ready)) {
+	if (keeper_is_restart() || (keeper.persistent && keeper.ready_ns) ||
+	    (keeper.start == START_LATER && keeper.started_ns)) {
 		result = store_write_record(keeper.claim.dir_fd, STORE_OUTCOME, outcome, &err);
 	} else {
 		result = store_delete(&keeper.store, &keeper.claim, &err);
@@ -332,5 +341,5 @@ void storage_release(const tinyvm_record *outcome)
 	}
 	store_release(&keeper.claim);
 	if (result < 0)
-		events_warn(err.text);
+		events_warn(&err);
 }

@@ -1,40 +1,51 @@
-/* Settings: the table of options, and checked values for them. */
+/* A config: the settings that were given, checked and in canonical form, as text. */
 #pragma once
 
-#include "common/record.h"
-#include "sandbox/settings/values.h"
+#include "sandbox/settings/options.h"
 
+/* Zero-initialise it, and set the context. */
 struct tinyvm_config {
-	tinyvm_record values; /* only what was set, in canonical form */
+	const tinyvm_context *context;
+	struct record values;
+	struct record
+		cleared; /* the keys that were given an empty value, which a merge clears too */
 	unsigned include_depth;
+	bool is_resolved; /* by tinyvm_config_resolve */
 };
 
-struct option_entry {
-	tinyvm_option option;
-	value_parser *parse;
-	size_t max_count; /* of a list; 0 for no limit */
-};
+/* Leaves it empty, and in its context. */
+void config_clear(tinyvm_config *config);
+#define AUTO_CONFIG __attribute__((cleanup(config_clear)))
 
-/* options.c */
-const struct option_entry *option_find(const char *name);
-/* The name among `candidates`, which ends at NULL, that `word` most likely meant. */
-const char *nearest_name(const char *word, const char *(*candidate)(size_t index, void *context),
-			 void *context);
-/* Fails with the nearest valid key. */
-const struct option_entry *option_require(const char *name, struct error *err);
+static inline const tinyvm_context *config_context(const tinyvm_config *config)
+{
+	return config ? config->context : NULL;
+}
 
-/* config.c */
-int config_set_at(tinyvm_config *config, const char *key, const char *text, const char *base_dir,
-		  struct error *err);
+/* As tinyvm_config_set, for a value of our own making, which no context refuses. */
+int config_put(tinyvm_config *config, const struct option_entry *setting, const char *text,
+	       struct error *err);
+/* Likewise for all the settings in an INI file. After a failure the config is as it was. */
+int config_read_file(tinyvm_config *config, const char *path, struct error *err);
+/* Adds a value that is canonical already, without a check. */
+void config_append(tinyvm_config *config, const struct option_entry *setting, const char *text);
+void config_remove(tinyvm_config *config, const struct option_entry *setting);
+
+/* For merging and comparing settings. To use them, parse a spec. `config` may be NULL in these. */
+const char *config_item(const tinyvm_config *config, const struct option_entry *setting,
+			size_t index);
+bool config_has_item(const tinyvm_config *config, const struct option_entry *setting,
+		     const char *text);
 /* The first value, else the default, else NULL. */
-const char *config_text(const tinyvm_config *config, const char *key);
+const char *config_text(const tinyvm_config *config, const struct option_entry *setting);
+uint64_t config_number(const tinyvm_config *config, const struct option_entry *setting);
+/* Whether the two have the same values for it, be they given or the default. */
+bool config_same(const tinyvm_config *a, const tinyvm_config *b,
+		 const struct option_entry *setting);
+
+/* Makes `to`, which is empty, the same as `from`. `from` may be NULL. */
+int config_duplicate(tinyvm_config *to, const tinyvm_config *from, struct error *err);
 /* Copies the settings that have all of `flags`. Each replaces what `to` had for its key. */
-void config_merge(tinyvm_config *to, const tinyvm_config *from, unsigned flags);
+void config_copy(tinyvm_config *to, const tinyvm_config *from, unsigned flags);
 /* Turns a sandbox's stored settings into those of its next start. */
 void config_restart(tinyvm_config *stored, const tinyvm_config *changes, bool replace);
-/* For `tinyvm allow`. Fails if there is no allow-list. */
-int config_add_rule(tinyvm_config *config, const char *sandbox, const char *rule,
-		    struct error *err);
-
-/* ini.c */
-int config_read_ini(tinyvm_config *config, const char *path, struct error *err);

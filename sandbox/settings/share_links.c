@@ -40,13 +40,12 @@ bool path_next_link(const char *path, size_t *done, char place[2 * PATH_MAX])
 	return false;
 }
 
-static bool is_shared(const char *path, const tinyvm_config *config)
+static bool is_shared(const char *path, struct texts shares)
 {
 	char given[PATH_MAX], directory[PATH_MAX];
-	const char *share;
 
-	for (size_t i = 0; (share = tinyvm_config_get(config, "share", i)); i++) {
-		share_host_directory(share, given);
+	for (size_t i = 0; i < shares.count; i++) {
+		share_host_directory(shares.items[i], given);
 		if (realpath(given, directory) && path_beneath(directory, path))
 			return true;
 	}
@@ -58,13 +57,13 @@ static bool is_shared(const char *path, const tinyvm_config *config)
  * earlier guest may have put a link to anywhere in its place. A share that is read-only now, as a
  * clone's is, may have been writable then.
  */
-int share_check_links(const char *share, const tinyvm_config *config, struct error *err)
+int share_check_links(const char *share, struct texts shares, struct error *err)
 {
 	char given[PATH_MAX], link[2 * PATH_MAX];
 
 	share_host_directory(share, given);
 	for (size_t done = 0; path_next_link(given, &done, link);) {
-		if (is_shared(link, config))
+		if (is_shared(link, shares))
 			return error_set(
 				err, ELOOP,
 				"cannot share %s: %s is a link that a guest may have made; name the directory itself",

@@ -3,8 +3,7 @@
 
 #include <limits.h>
 
-#include "common/error.h"
-#include "sandbox/tinyvm.h"
+#include "sandbox/settings/spec.h"
 
 /* The HOST_DIR of a --share. */
 void share_host_directory(const char *share, char path[PATH_MAX]);
@@ -13,5 +12,5 @@ const char *path_beneath(const char *directory, const char *path);
 /* Finds where the next symbolic link along an absolute path lies, after the first `*done` bytes. */
 bool path_next_link(const char *path, size_t *done, char place[2 * PATH_MAX]);
 
-/* Fails if a --share is named through a link that lies in one of the config's shares. */
-int share_check_links(const char *share, const tinyvm_config *config, struct error *err);
+/* Fails if a --share is named through a link that lies in one of these shares. */
+int share_check_links(const char *share, struct texts shares, struct error *err);

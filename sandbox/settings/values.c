@@ -165,21 +165,30 @@ int value_name(struct value *value, struct error *err)
 		NAME_MAX_BYTES);
 }
 
+int name_check(const char *name, const char *what, struct error *err)
+{
+	if (value_name(&(struct value){.text = name}, err) < 0)
+		return error_prefix(err, "'%.200s' cannot name a %s", name, what);
+	return 0;
+}
+
 int value_path(struct value *value, struct error *err)
 {
-	const char *path = value->text, *base = value->base_dir, *home = getenv("HOME");
-	AUTO_FREE char *cwd = NULL;
+	const char *path = value->text, *base = value->base_dir;
+	const char *home = context_variable(value->context, "HOME");
+	char directory[PATH_MAX];
 
+	value->reaches_host = true;
 	if (*path == '/')
 		return 0;
 	if (!strncmp(path, "~/", 2) && home && *home == '/') {
 		base = home;
 		path += 2;
 	}
+	if (!base && context_directory(value->context, directory, err) < 0)
+		return -1;
 	if (!base)
-		cwd = getcwd(NULL, 0);
-	if (!base && !(base = cwd))
-		return error_sys(err, "cannot tell the working directory");
+		base = directory;
 	buf_printf(&value->canonical, "%s/%s", strcmp(base, "/") ? base : "",
 		   path + (strncmp(path, "./", 2) ? 0 : 2));
 	return 0;
@@ -222,8 +231,9 @@ int value_env(struct value *value, struct error *err)
 				 "write NAME=VALUE, or NAME to pass on your own value");
 	if (strchr(value->text, '='))
 		return 0;
-	const char *own = getenv(value->text);
+	const char *own = context_variable(value->context, value->text);
 
+	value->reaches_host = true;
 	value->omitted = !own;
 	if (own)
 		buf_printf(&value->canonical, "%s=%s", value->text, own);
@@ -244,9 +254,12 @@ int value_net(struct value *value, struct error *err)
 		buf_printf(&value->canonical, strcasecmp(text, "none") ? "public" : "none");
 		return 0;
 	}
-	if (strncmp(text, "tap:", 4) != 0)
+	if (strncmp(text, NET_TAP_PREFIX, strlen(NET_TAP_PREFIX)) != 0)
 		return error_set(err, EINVAL, "write public, none or tap:NAME");
-	if (!text[4] || strlen(text + 4) >= IFNAMSIZ || strpbrk(text + 4, "/%: \t\n"))
+	const char *device = text + strlen(NET_TAP_PREFIX);
+
+	value->reaches_host = true;
+	if (!*device || strlen(device) >= IFNAMSIZ || strpbrk(device, "/%: \t\n"))
 		return error_set(err, EINVAL, "that is not the name of a network device");
 	return 0;
 }
@@ -311,20 +324,26 @@ int value_line(struct value *value, struct error *err)
 	return strpbrk(value->text, "\r\n") ? error_set(err, EINVAL, "it must be one line") : 0;
 }
 
-struct share share_split(const char *text)
+struct disk disk_split(const char *text)
 {
 	size_t length = strlen(text);
-	const char *mode = text + length - MIN(length, 3);
-	struct share share = {.read_only = !strcmp(mode, ":ro")};
+	const char *mode = text + length - MIN(length, strlen(":ro"));
+	bool read_only = !strcmp(mode, ":ro");
 
-	if (share.read_only || !strcmp(mode, ":rw"))
-		length -= 3;
-	const char *colon = memrchr(text, ':', length);
+	return (struct disk){read_only || !strcmp(mode, ":rw") ? (size_t)(mode - text) : length,
+			     read_only};
+}
+
+struct share share_split(const char *text)
+{
+	struct disk places = disk_split(text);
+	struct share share = {.read_only = places.read_only};
+	const char *colon = memrchr(text, ':', places.path_length);
 
 	if (colon && colon > text && colon[1] == '/') {
 		share.host_length = (size_t)(colon - text);
 		share.guest = colon + 1;
-		share.guest_length = length - share.host_length - 1;
+		share.guest_length = places.path_length - share.host_length - 1;
 	}
 	return share;
 }
@@ -340,9 +359,15 @@ int value_share(struct value *value, struct error *err)
 	return value_path(value, err);
 }
 
+/* A name never leads to the host or its private networks, unless an address rule allows them. */
 int value_rule(struct value *value, struct error *err)
 {
-	return rule_parse(&(struct rule){0}, value->text, err);
+	struct rule rule;
+
+	if (rule_parse(&rule, value->text, err) < 0)
+		return -1;
+	value->reaches_host = !*rule.name;
+	return 0;
 }
 
 int value_secret(struct value *value, struct error *err)

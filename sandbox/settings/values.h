@@ -4,17 +4,19 @@
 #include <netinet/in.h>
 
 #include "common/buf.h"
-#include "common/error.h"
+#include "sandbox/settings/context.h"
 
 #define NAME_MAX_BYTES 63
 
 struct value {
 	const char *text;
-	const char *base_dir; /* for relative paths; NULL for the working directory */
+	const tinyvm_context *context;
+	const char *base_dir; /* for relative paths; NULL for the context's working directory */
 	uint64_t number;
 	/* If a parser writes here, this is stored in place of the text. It ends with a NUL. */
 	struct buf canonical;
-	bool omitted; /* there is nothing to store */
+	bool omitted;	   /* there is nothing to store */
+	bool reaches_host; /* it names a file, a variable, a device or an address of the host's */
 };
 
 /* The error says what is wrong and gives an example; the caller names the setting. */
@@ -34,6 +36,16 @@ struct share {
 
 struct share share_split(const char *text);
 
+/* The parts of FILE[:ro]. */
+struct disk {
+	size_t path_length;
+	bool read_only;
+};
+
+struct disk disk_split(const char *text);
+
+#define NET_TAP_PREFIX "tap:"
+
 #define MAX_PUBLISHED_PORTS 64
 
 struct publication {
@@ -47,5 +59,7 @@ int publication_parse(const char *text, struct publication *publication, struct 
 uint64_t text_hash(const char *text);
 
 bool name_is_valid(const char *name);
+/* Fails unless it can name a `what`, such as "sandbox". */
+int name_check(const char *name, const char *what, struct error *err);
 /* Whether IMAGE names a stored image rather than a file. */
 bool image_is_name(const char *image);

@@ -1,10 +1,10 @@
 /* Lets `attach` go on where a client stopped. Losing a bookmark only repeats some output. */
+#include "sandbox/state/bookmark.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-
-#include "sandbox/client/handle.h"
 
 #define FILE_BYTES 32
 
@@ -19,7 +19,7 @@ void bookmark_keep(const struct store *store, uint32_t session, uint64_t offset)
 	char path[PATH_MAX], file[FILE_BYTES];
 	AUTO_CLOSE int dir_fd =
 		open(store_path(store, "", path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	AUTO_RECORD tinyvm_record bookmark = {0};
+	AUTO_RECORD struct record bookmark = {0};
 
 	record_add_number(&bookmark, "offset", offset);
 	store_write_record(dir_fd, file_of(session, file), &bookmark, &(struct error){0});
@@ -48,7 +48,7 @@ static uint32_t oldest_session(const struct store *store)
 bool bookmark_find(const struct store *store, uint32_t *session, uint64_t *offset)
 {
 	uint32_t wanted = *session ? *session : oldest_session(store);
-	AUTO_RECORD tinyvm_record bookmark = {0};
+	AUTO_RECORD struct record bookmark = {0};
 	char file[FILE_BYTES];
 
 	if (store_read_record(store, file_of(wanted, file), &bookmark, &(struct error){0}) < 0)

@@ -51,47 +51,82 @@ static bool decode(uint16_t type, struct reader *payload, tinyvm_event *event)
 	return !payload->failed && (event->session || from_host);
 }
 
-int journal_read(int fd, uint64_t *offset, tinyvm_log_fn *each, void *context, struct error *err)
+/* 1 once the file has a good header. */
+static int read_header(struct journal_reader *reader, struct error *err)
 {
-	AUTO_BUF struct buf in = {0};
 	char header[HEADER_BYTES];
-	struct frame frame;
-	tinyvm_event event;
-	ssize_t got;
-	int found = 0;
 
-	if (!*offset && io_pread_all(fd, header, sizeof(header), 0) < 0)
+	if (io_pread_all(reader->fd, header, sizeof(header), 0) < 0)
 		return errno == ENODATA ? 0 : error_sys(err, "cannot read the log");
 	/* A power cut can leave a new file with its length but none of its bytes. */
-	if (!*offset && !memcmp(header, (char[HEADER_BYTES]){0}, HEADER_BYTES))
+	if (!memcmp(header, (char[HEADER_BYTES]){0}, HEADER_BYTES))
 		return 0;
-	if (!*offset && memcmp(header, HEADER, HEADER_BYTES) != 0)
+	if (memcmp(header, HEADER, HEADER_BYTES) != 0)
 		return error_set(err, ENOTSUP, "the log is damaged, or from a newer tinyvm");
-	*offset = MAX(*offset, HEADER_BYTES);
-	lseek(fd, (off_t)*offset, SEEK_SET);
-	while (found >= 0 && (got = buf_read(&in, fd, FRAME_DATA_BYTES)) > 0) {
-		while ((found = frame_next(&in, MAX_ENTRY_BYTES, &frame, err)) > 0) {
-			*offset += FRAME_HEADER_BYTES + frame.payload.size_bytes;
-			uint64_t time_ns = reader_u64(&frame.payload);
+	reader->offset = HEADER_BYTES;
+	return 1;
+}
 
-			if (each && decode(frame.type, &frame.payload, &event) &&
-			    each(context, time_ns, &event))
-				return 1;
-		}
+static int next_frame(struct journal_reader *reader, struct frame *frame, struct error *err)
+{
+	struct error garbled;
+	int found;
+
+	while (!(found = frame_next(&reader->in, MAX_ENTRY_BYTES, frame, &garbled))) {
+		lseek(reader->fd, (off_t)(reader->offset + buf_size(&reader->in)), SEEK_SET);
+		ssize_t got = buf_read(&reader->in, reader->fd, FRAME_DATA_BYTES);
+
+		if (got < 0)
+			return error_sys(err, "cannot read the log");
+		if (!got)
+			break;
 	}
-	/* A power cut can leave anything after the last whole entry. */
-	return got < 0 ? error_sys(err, "cannot read the log") : 0;
+	if (found > 0) {
+		reader->offset += FRAME_HEADER_BYTES + frame->payload.size_bytes;
+		return 1;
+	}
+	/* What follows the last whole entry may be a power cut's, and is cut off and written anew.
+	 */
+	buf_free(&reader->in);
+	return 0;
+}
+
+int journal_next(struct journal_reader *reader, uint64_t *time_ns, tinyvm_event *entry,
+		 struct error *err)
+{
+	int found = reader->offset ? 1 : read_header(reader, err);
+	struct frame frame;
+
+	while (found > 0 && (found = next_frame(reader, &frame, err)) > 0) {
+		*time_ns = reader_u64(&frame.payload);
+		if (!reader->first_ns)
+			reader->first_ns = *time_ns;
+		if (decode(frame.type, &frame.payload, entry))
+			return 1;
+	}
+	return found;
+}
+
+static int cut_after_last_entry(int fd)
+{
+	struct journal_reader reader = {.fd = fd};
+	struct error ignored;
+	tinyvm_event entry;
+	uint64_t time_ns;
+	int found;
+
+	while ((found = journal_next(&reader, &time_ns, &entry, &ignored)) > 0)
+		;
+	buf_free(&reader.in);
+	return found < 0 ? -1 : ftruncate(fd, (off_t)reader.offset);
 }
 
 void journal_init(struct journal *journal, int dir_fd, bool unclean)
 {
 	AUTO_CLOSE int fd = unclean ? openat(dir_fd, STORE_LOG, O_RDWR | O_CLOEXEC) : -1;
-	uint64_t end = 0;
-	struct error ignored;
 
 	*journal = (struct journal){dir_fd, -1, 0};
-	if (fd >= 0 &&
-	    (journal_read(fd, &end, NULL, NULL, &ignored) < 0 || ftruncate(fd, (off_t)end) < 0))
+	if (fd >= 0 && cut_after_last_entry(fd) < 0)
 		renameat(dir_fd, STORE_LOG, dir_fd, STORE_OLD_LOG);
 }
 

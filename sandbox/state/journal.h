@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/agent_proto.h"
-#include "sandbox/api.h"
+#include "sandbox/tinyvm.h"
 
 #define JOURNAL_FILE_BYTES (8 * MIB)
 /* Entries that are a line of the host's text. The others have the types of the link's frames. */
@@ -20,8 +20,18 @@ void journal_init(struct journal *journal, int dir_fd, bool unclean);
 int journal_append(struct journal *journal, uint16_t type, struct reader payload,
 		   struct error *err);
 
-/* Calls `each` for the entries after *offset, which starts at 0. Returns 1 if `each` ended it. */
-int journal_read(int fd, uint64_t *offset, tinyvm_log_fn *each, void *context, struct error *err);
+/* Reads one file of a log. Zero-initialise it, set `fd`, and free `in` afterwards. */
+struct journal_reader {
+	int fd;
+	uint64_t offset; /* behind the last entry that was taken */
+	uint64_t
+		first_ns; /* the time of the file's first entry, which tells it from others; or 0 */
+	struct buf in;
+};
+
+/* 1 with the next entry, whose data lasts until the next call; 0 if the file has no more yet. */
+int journal_next(struct journal_reader *reader, uint64_t *time_ns, tinyvm_event *entry,
+		 struct error *err);
 
 /* Reads status, signal and flags as the agent's EXIT has them. */
 void journal_read_exit(struct reader *payload, tinyvm_event *event);

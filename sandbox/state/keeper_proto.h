@@ -5,17 +5,18 @@
  * Private verbs, each answered by an OK or ERR line:
  *   INSPECT      then one KEEPER_FACTS frame
  *   WATCH        then the events that have happened, and later ones as they do
- *   ALLOW rule   PUBLISH ports
+ *   ALLOW rule   DENY rule   PUBLISH ports
  *   STOP ms      KILL
  *   RELEASE n    n is how many connections to the agent the owner made and has finished with
  *   SAVE dir     FORK dir    fill that directory among the snapshots, whose name starts with a dot
  *   HIBERNATE
- * A refusal for any reason but the sandbox's state has an errno value between ERR and the reason.
+ * What follows ERR is one of the lines in common/refusals.h, or else an error as error_encode
+ * writes it.
  */
 #pragma once
 
 #include "common/frame.h"
-#include "sandbox/api.h"
+#include "sandbox/tinyvm.h"
 
 /* The owner's socket, which starts as a WATCH; and the serial port of a bare machine. */
 #define KEEPER_OWNER_FD 3
@@ -24,15 +25,19 @@
 #define KEEPER_VALUES_FD 5
 
 #define KEEPER_PID_KEY "keeper_pid"
+/* In an outcome or a warning: the whole error, as error_encode writes it. Older keepers lack it. */
+#define KEEPER_ERROR_KEY "error"
 #define KEEPER_MAX_FRAME_BYTES (16 * MIB)
 
 /* Every payload is a record. */
 enum keeper_frame {
-	/* The owner's one frame: "home", "prefix", "mode" (create, start, replace or bare),
-	 * "ca-bundle", "detach-at-launch", "setting.*". */
+	/*
+	 * The owner's one frame: "home", "prefix", "mode" (create, create-stopped, start, replace
+	 * or bare), "ca-bundle", "detach-at-launch" and "setting.*".
+	 */
 	KEEPER_REQUEST = 1,
 	KEEPER_LAUNCHED = 2, /* "name" and KEEPER_PID_KEY; the control socket is up */
-	KEEPER_WARNING = 3,  /* "text" */
+	KEEPER_WARNING = 3,  /* "text" and KEEPER_ERROR_KEY */
 	KEEPER_FACTS = 4,
 	/* Plus a tinyvm_milestone. The keeper's exit stands for TINYVM_GONE. */
 	KEEPER_MILESTONE = 16,

@@ -73,7 +73,7 @@ static int hash_file(int fd, uint64_t size_bytes, uint64_t *sum)
 	return data ? 0 : -1;
 }
 
-static int seal_file(int dir_fd, size_t index, enum saved_kind kind, tinyvm_record *manifest)
+static int seal_file(int dir_fd, size_t index, enum saved_kind kind, struct record *manifest)
 {
 	const char *name = files[index].name;
 	bool passing = kind == SAVED_FORK && !strcmp(name, STORE_MEMORY);
@@ -95,12 +95,12 @@ static int seal_file(int dir_fd, size_t index, enum saved_kind kind, tinyvm_reco
 	return 0;
 }
 
-static const char *hash_record(const tinyvm_record *record, char text[HASH_TEXT_BYTES])
+static const char *hash_record(const struct record *record, char text[HASH_TEXT_BYTES])
 {
 	return hash_text(XXH3_64bits(buf_data(&record->entries), buf_size(&record->entries)), text);
 }
 
-int saved_seal(int dir_fd, enum saved_kind kind, tinyvm_record *manifest, struct error *err)
+int saved_seal(int dir_fd, enum saved_kind kind, struct record *manifest, struct error *err)
 {
 	char text[HASH_TEXT_BYTES];
 
@@ -129,19 +129,27 @@ int saved_blame(const struct store *store, struct error *err)
 {
 	if (store->is_snapshot)
 		return error_prefix(err, "snapshot '%s'", store->name);
-	return error_prefix(err,
-			    "sandbox '%s' stays hibernated (`tinyvm kill` gives up its memory)",
-			    store->name);
+	char hint[ERROR_TEXT_BYTES];
+
+	snprintf(hint, sizeof(hint), "%s",
+		 *err->command_hint ? err->command_hint : error_hint(err));
+	error_prefix(err, "sandbox '%s' stays hibernated", store->name);
+	return error_for_command(err, "%s%s`tinyvm kill %s` gives up its memory", hint,
+				 *hint ? "; " : "", store->name);
 }
 
 static int damaged(const struct store *store, const char *file, const char *how, struct error *err)
 {
-	error_set(err, EINVAL, "its file '%s' is %s%s", file, how,
-		  store->is_snapshot ? "; restore it from a copy, or make the snapshot again" : "");
+	if (store->is_snapshot)
+		error_set(err, EINVAL,
+			  "its file '%s' is %s; restore it from a copy, or make the snapshot again",
+			  file, how);
+	else
+		error_set(err, EINVAL, "its file '%s' is %s", file, how);
 	return saved_blame(store, err);
 }
 
-static int take_settings(const tinyvm_record *manifest, tinyvm_config *settings, struct error *err)
+static int take_settings(const struct record *manifest, tinyvm_config *settings, struct error *err)
 {
 	struct record_entry entry;
 
@@ -158,13 +166,13 @@ static int take_settings(const tinyvm_record *manifest, tinyvm_config *settings,
 	return 0;
 }
 
-int saved_read(const struct store *store, tinyvm_record *manifest, tinyvm_config *settings,
+int saved_read(const struct store *store, struct record *manifest, tinyvm_config *settings,
 	       struct error *err)
 {
 	char stored[HASH_TEXT_BYTES], found[HASH_TEXT_BYTES];
 
 	if (store->is_snapshot && !store_has(store, ""))
-		return error_set(err, ENOENT, SAVED_NO_SNAPSHOT, store->name);
+		return store_report_missing(store, err);
 	if (store_read_record(store, STORE_MANIFEST, manifest, err) < 0)
 		return -1;
 	if (record_number(manifest, "format") > FORMAT) {
@@ -179,14 +187,14 @@ int saved_read(const struct store *store, tinyvm_record *manifest, tinyvm_config
 	return take_settings(manifest, settings, err) < 0 ? saved_blame(store, err) : 0;
 }
 
-static int check_file(const struct store *store, const tinyvm_record *manifest, const char *file,
+static int check_file(const struct store *store, const struct record *manifest, const char *file,
 		      bool contents, struct error *err)
 {
 	char path[PATH_MAX], key[KEY_BYTES], text[HASH_TEXT_BYTES];
 	struct stat info;
 	uint64_t hash;
 
-	if (!tinyvm_record_get(manifest, key_of("size", file, key), 0))
+	if (!record_get(manifest, key_of("size", file, key), 0))
 		return 0;
 	uint64_t size_bytes = record_number(manifest, key);
 
@@ -207,7 +215,7 @@ static int check_file(const struct store *store, const tinyvm_record *manifest, 
 	return 0;
 }
 
-int saved_check(const struct store *store, const tinyvm_record *manifest, bool whole,
+int saved_check(const struct store *store, const struct record *manifest, bool whole,
 		struct error *err)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {

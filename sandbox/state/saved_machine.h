@@ -7,8 +7,6 @@
 #include "sandbox/settings/config.h"
 #include "sandbox/state/store.h"
 
-#define SAVED_NO_SNAPSHOT "there is no snapshot named '%s'; `tinyvm snapshot ls` lists them"
-
 enum saved_kind {
 	SAVED_SNAPSHOT,
 	SAVED_FORK, /* a snapshot of which only the disk outlasts its clones' start */
@@ -16,15 +14,15 @@ enum saved_kind {
 };
 
 /* Syncs the files in the directory, and writes `manifest` with their sizes and hashes added. */
-int saved_seal(int dir_fd, enum saved_kind kind, tinyvm_record *manifest, struct error *err);
+int saved_seal(int dir_fd, enum saved_kind kind, struct record *manifest, struct error *err);
 
 /* Keeps snapshots from being replaced or removed until the descriptor is closed. */
 int saved_lock(const struct store *store, int flock_operation, struct error *err);
 /* Fills in the manifest and the settings, each of which starts empty. */
-int saved_read(const struct store *store, tinyvm_record *manifest, tinyvm_config *settings,
+int saved_read(const struct store *store, struct record *manifest, tinyvm_config *settings,
 	       struct error *err);
 /* Checks every file's size and the small files' contents; with `whole`, the large ones' too. */
-int saved_check(const struct store *store, const tinyvm_record *manifest, bool whole,
+int saved_check(const struct store *store, const struct record *manifest, bool whole,
 		struct error *err);
 /* Puts the snapshot's or the sandbox's name in front of an error. Returns -1. */
 int saved_blame(const struct store *store, struct error *err);

@@ -16,30 +16,15 @@
 #define RECORD_MAGIC_BYTES 8
 #define RECORD_VERSION 1
 #define MAX_RECORD_BYTES (16 * MIB)
-#define MAX_HOME_BYTES (PATH_MAX - 256)
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
-int store_locate(struct store *store, struct error *err)
+struct store store_sibling(const struct store *home, const char *name, bool is_snapshot)
 {
-	static const char *const places[][2] = {{"TINYVM_HOME", ""},
-						{"XDG_STATE_HOME", "/tinyvm"},
-						{"HOME", "/.local/state/tinyvm"}};
+	struct store store = *home;
 
-	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-		const char *dir = getenv(places[i][0]);
-
-		if (!dir || !*dir || (i && *dir != '/'))
-			continue;
-		AUTO_FREE char *cwd = *dir == '/' ? NULL : getcwd(NULL, 0);
-
-		if ((*dir != '/' && !cwd) ||
-		    snprintf(store->home, MAX_HOME_BYTES, "%s%s%s%s", cwd ? cwd : "",
-			     cwd ? "/" : "", dir, places[i][1]) >= MAX_HOME_BYTES)
-			return error_set(err, ENAMETOOLONG, "set %s to a shorter, absolute path",
-					 places[i][0]);
-		return 0;
-	}
-	return error_set(err, ENOENT, "there is nowhere to keep state; set HOME or TINYVM_HOME");
+	snprintf(store.name, sizeof(store.name), "%.*s", NAME_MAX_BYTES, name);
+	store.is_snapshot = is_snapshot;
+	return store;
 }
 
 static const char *area_of(const struct store *store)
@@ -49,16 +34,51 @@ static const char *area_of(const struct store *store)
 
 const char *store_path(const struct store *store, const char *file, char path[PATH_MAX])
 {
-	snprintf(path, PATH_MAX, "%.*s/%s/%s%s%.64s", MAX_HOME_BYTES, store->home, area_of(store),
-		 store->name, *file ? "/" : "", file);
+	snprintf(path, PATH_MAX, "%.*s/%s/%s%s%.64s", CONTEXT_MAX_HOME_BYTES, store->home,
+		 area_of(store), store->name, *file ? "/" : "", file);
 	return path;
+}
+
+static int has_valid_name(const struct dirent *entry)
+{
+	return name_is_valid(entry->d_name);
+}
+
+static int by_bytes(const struct dirent **a, const struct dirent **b)
+{
+	return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+int store_list(const struct store *area, struct record *names, struct error *err)
+{
+	struct store top = store_sibling(area, "", area->is_snapshot);
+	struct dirent **entries = NULL;
+	char path[PATH_MAX];
+	int count = scandir(store_path(&top, "", path), &entries, has_valid_name, by_bytes);
+
+	if (count < 0 && errno != ENOENT)
+		return error_sys(err, "cannot list %s", path);
+	for (int i = 0; i < count; i++) {
+		record_add(names, RECORD_ITEM, "name", entries[i]->d_name);
+		free(entries[i]);
+	}
+	free(entries);
+	return 0;
+}
+
+int store_report_missing(const struct store *store, struct error *err)
+{
+	error_set(err, ENOENT, "there is no %s named '%s'",
+		  store->is_snapshot ? "snapshot" : "sandbox", store->name);
+	return error_for_command(err, "`tinyvm %sls` lists them",
+				 store->is_snapshot ? "snapshot " : "");
 }
 
 int store_open_area(const struct store *store, const char *area, struct error *err)
 {
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%.*s/%.64s/", MAX_HOME_BYTES, store->home, area);
+	snprintf(path, sizeof(path), "%.*s/%.64s/", CONTEXT_MAX_HOME_BYTES, store->home, area);
 	int fd = open(path, DIRECTORY_FLAGS), cause = 0;
 
 	for (char *slash = path; fd < 0 && (slash = strchr(slash + 1, '/'));) {
@@ -121,9 +141,7 @@ int store_claim(const struct store *store, bool create, struct claim *claim, str
 	if (errno == EAGAIN || (errno == EACCES && store_is_locked(store)))
 		return error_set(err, EBUSY, "sandbox '%s' is already running", store->name);
 	if (errno == ENOENT && !create)
-		return error_set(err, ENOENT,
-				 "there is no sandbox named '%s'; `tinyvm ls` lists them",
-				 store->name);
+		return store_report_missing(store, err);
 	return error_sys(err, "cannot set up '%s' in %s/%s", store->name, store->home,
 			 area_of(store));
 }
@@ -187,6 +205,16 @@ bool store_is_locked(const struct store *store)
 	return locked;
 }
 
+bool store_exists(const struct store *store)
+{
+	return store_has(store, STORE_SETTINGS) || store_is_locked(store);
+}
+
+bool store_was_deleted(int dir_fd)
+{
+	return faccessat(dir_fd, LOCK_FILE, F_OK, 0) < 0;
+}
+
 bool store_has(const struct store *store, const char *file)
 {
 	char path[PATH_MAX];
@@ -194,7 +222,7 @@ bool store_has(const struct store *store, const char *file)
 	return access(store_path(store, file, path), F_OK) == 0;
 }
 
-int store_write_record(int dir_fd, const char *file, const tinyvm_record *record, struct error *err)
+int store_write_record(int dir_fd, const char *file, const struct record *record, struct error *err)
 {
 	char passing[80];
 
@@ -215,7 +243,7 @@ int store_write_record(int dir_fd, const char *file, const tinyvm_record *record
 	return -1;
 }
 
-int store_read_record(const struct store *store, const char *file, tinyvm_record *record,
+int store_read_record(const struct store *store, const char *file, struct record *record,
 		      struct error *err)
 {
 	char path[PATH_MAX];
@@ -231,9 +259,12 @@ int store_read_record(const struct store *store, const char *file, tinyvm_record
 	if (ours && version != RECORD_VERSION)
 		return error_set(err, ENOTSUP, "%s has format version %u; use a newer tinyvm", path,
 				 version);
-	if (!ours || size_bytes != fields.size_bytes || !record_add_all(record, "", fields))
-		return error_set(err, EINVAL, "%s is damaged; restore it, or `tinyvm %srm %s`",
-				 path, store->is_snapshot ? "snapshot " : "", store->name);
+	if (!ours || size_bytes != fields.size_bytes || !record_add_all(record, "", fields)) {
+		error_set(err, EINVAL, "%s is damaged; restore it, or remove '%s'", path,
+			  store->name);
+		return error_for_command(err, "restore it, or `tinyvm %srm %s`",
+					 store->is_snapshot ? "snapshot " : "", store->name);
+	}
 	return 0;
 }
 

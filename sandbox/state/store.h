@@ -43,8 +43,10 @@ struct claim {
 	int dir_fd, lock_fd;
 };
 
-/* Takes the home from the environment. Creates nothing. */
-int store_locate(struct store *store, struct error *err);
+/* Another directory in the same home. */
+struct store store_sibling(const struct store *home, const char *name, bool is_snapshot);
+/* Adds the names of the directories that lie beside this one to `names`, under "name", sorted. */
+int store_list(const struct store *area, struct record *names, struct error *err);
 /* The sandbox's directory, or a file in it. */
 const char *store_path(const struct store *store, const char *file, char path[PATH_MAX]);
 /* Opens, making it if need be, a directory of the home. Returns the descriptor. */
@@ -58,13 +60,18 @@ int store_empty(const struct claim *claim, struct error *err);
 /* Deletes the directory, and releases it. */
 int store_delete(const struct store *store, struct claim *claim, struct error *err);
 
+/* Fails with ENOENT, saying that there is no sandbox or snapshot of this name. Returns -1. */
+int store_report_missing(const struct store *store, struct error *err);
+bool store_exists(const struct store *store);
+/* Whether a sandbox's directory that is still open has been deleted. */
+bool store_was_deleted(int dir_fd);
 bool store_is_locked(const struct store *store);
 bool store_has(const struct store *store, const char *file);
 
 /* Replaces the file whole or not at all, and syncs it. */
-int store_write_record(int dir_fd, const char *file, const tinyvm_record *record,
+int store_write_record(int dir_fd, const char *file, const struct record *record,
 		       struct error *err);
-int store_read_record(const struct store *store, const char *file, tinyvm_record *record,
+int store_read_record(const struct store *store, const char *file, struct record *record,
 		      struct error *err);
 
 /* Connects a new socket to the directory's socket of that name, or binds it. Sets errno. */
@@ -76,13 +83,3 @@ int store_socket(int dir_fd, const char *file, bool listening, int type_flags);
 int store_check_holes(const struct store *store, int dir_fd, struct error *err);
 /* A file with no name, on the file system of the sandbox whose directory this is. */
 int store_open_scratch(const struct store *store, int dir_fd, struct error *err);
-
-/* base.c: the copies of images that named sandboxes share, counted by their hard links. */
-
-int base_link(const struct store *store, int image_fd, int dir_fd, struct error *err);
-/* Gives a file that never changes one more name, or where that cannot be done a copy. */
-int base_adopt(int fd, int dir_fd, const char *file, struct error *err);
-/* Into an empty file, with a hole wherever the source has one or a chunk of zeros. Sets errno. */
-int base_copy_sparse(int from_fd, int to_fd);
-/* Deletes those that no sandbox uses, and lists them under "removed". */
-void base_collect(const struct store *store, tinyvm_record *removed);

@@ -7,17 +7,14 @@
 #define WIDEST_PRIVATE_IPV4_BITS (96 + 8)
 #define WIDEST_PRIVATE_IPV6_BITS 7
 
-static bool has_rule(const struct allow_list *list, const struct rule *rule)
+/* Returns rule_count if the list lacks it. */
+static size_t find_rule(const struct allow_list *list, const struct rule *rule)
 {
-	for (size_t i = 0; i < list->rule_count; i++) {
-		const struct rule *old = &list->rules[i];
+	size_t index = 0;
 
-		if (strcmp(old->name, rule->name) == 0 && old->wildcard == rule->wildcard &&
-		    IN6_ARE_ADDR_EQUAL(&old->address, &rule->address) &&
-		    old->prefix_bits == rule->prefix_bits && old->port == rule->port)
-			return true;
-	}
-	return false;
+	while (index < list->rule_count && !rule_equals(&list->rules[index], rule))
+		index++;
+	return index;
 }
 
 int allow_list_add(struct allow_list *list, const char *rule_text, struct error *err)
@@ -31,7 +28,7 @@ int allow_list_add(struct allow_list *list, const char *rule_text, struct error 
 	if (rule_parse(&rule, rule_text, err) < 0)
 		return -1;
 	pthread_mutex_lock(&list->lock);
-	if (!has_rule(list, &rule)) {
+	if (find_rule(list, &rule) == list->rule_count) {
 		if (list->rule_count < RULE_MAX_COUNT)
 			list->rules[list->rule_count++] = rule;
 		else
@@ -40,6 +37,21 @@ int allow_list_add(struct allow_list *list, const char *rule_text, struct error 
 	}
 	pthread_mutex_unlock(&list->lock);
 	return result;
+}
+
+int allow_list_remove(struct allow_list *list, const char *rule_text, struct error *err)
+{
+	struct rule rule;
+
+	if (rule_parse(&rule, rule_text, err) < 0)
+		return -1;
+	pthread_mutex_lock(&list->lock);
+	size_t index = find_rule(list, &rule);
+
+	if (index < list->rule_count)
+		list->rules[index] = list->rules[--list->rule_count];
+	pthread_mutex_unlock(&list->lock);
+	return 0;
 }
 
 enum name_match allow_list_match_name(struct allow_list *list, const char *name, uint16_t port)
@@ -89,4 +101,13 @@ bool allow_list_permits_resolved(struct allow_list *list, const struct in6_addr 
 				 uint16_t port)
 {
 	return list->is_public(address) || allow_list_permits_address(list, address, port);
+}
+
+bool allow_list_permits(struct allow_list *list, const struct destination *destination)
+{
+	if (!destination->port)
+		return false;
+	return destination->named
+		       ? allow_list_match_name(list, destination->host, destination->port)
+		       : allow_list_permits_address(list, &destination->address, destination->port);
 }

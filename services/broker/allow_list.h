@@ -31,6 +31,8 @@ enum name_match {
 };
 
 int allow_list_add(struct allow_list *list, const char *rule_text, struct error *err);
+/* A rule that the list lacks is no error. */
+int allow_list_remove(struct allow_list *list, const char *rule_text, struct error *err);
 
 enum name_match allow_list_match_name(struct allow_list *list, const char *name, uint16_t port);
 /* Whether the guest may connect to an address that it gave itself. */
@@ -39,3 +41,6 @@ bool allow_list_permits_address(struct allow_list *list, const struct in6_addr *
 /* Whether an allowed name may lead to this address. */
 bool allow_list_permits_resolved(struct allow_list *list, const struct in6_addr *address,
 				 uint16_t port);
+
+/* Whether the guest may connect there, by name or by address. */
+bool allow_list_permits(struct allow_list *list, const struct destination *destination);

@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
 
 #include "common/io.h"
 #include "services/broker/dial.h"
@@ -27,7 +29,13 @@ struct connection {
 	secret_set bound;
 	struct stream guest, server;
 	bool answered;
+	/* Under the lock. */
+	LIST_ENTRY(connection) in_all;
+	bool is_cut;
 };
+
+static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, connection) all_connections;
 
 static uint64_t step_deadline(void)
 {
@@ -55,7 +63,13 @@ static int accept_guest(struct connection *connection, struct error *err)
 	AUTO_CLOSE int far_end = ends[1];
 	struct broker_query answer = connection->query;
 
+	pthread_mutex_lock(&all_lock);
+	bool is_cut = connection->is_cut;
+
 	connection->guest.fd = ends[0];
+	pthread_mutex_unlock(&all_lock);
+	if (is_cut)
+		return error_set(err, EACCES, "it was taken off the allow-list");
 	answer.verdict = BROKER_GRANTED;
 	if (io_send_message(connection->broker->net_fd, &answer, sizeof(answer), &far_end, 1) < 0)
 		return error_sys(err, "cannot reach tinyvm-net");
@@ -289,6 +303,28 @@ static int serve(struct connection *connection, struct error *err)
 	return serve_http(connection, err);
 }
 
+/* Before its sockets are closed, so that no other socket can be cut in their place. */
+static void unlist(struct connection *connection)
+{
+	pthread_mutex_lock(&all_lock);
+	LIST_REMOVE(connection, in_all);
+	pthread_mutex_unlock(&all_lock);
+}
+
+void connections_cut_denied(struct broker *broker)
+{
+	pthread_mutex_lock(&all_lock);
+	for (struct connection *each = LIST_FIRST(&all_connections); each;
+	     each = LIST_NEXT(each, in_all)) {
+		if (each->is_cut || allow_list_permits(&broker->allow_list, &each->destination))
+			continue;
+		each->is_cut = true;
+		if (each->guest.fd >= 0)
+			shutdown(each->guest.fd, SHUT_RDWR);
+	}
+	pthread_mutex_unlock(&all_lock);
+}
+
 static void *run(void *context)
 {
 	struct connection *connection = context;
@@ -300,6 +336,7 @@ static void *run(void *context)
 	if (!connection->answered)
 		io_send_message(broker->net_fd, &connection->query, sizeof(connection->query), NULL,
 				0);
+	unlist(connection);
 	stream_close(&connection->guest);
 	stream_close(&connection->server);
 	free(connection);
@@ -324,6 +361,9 @@ int connection_start(struct broker *broker, const struct broker_query *query,
 		(struct connection){broker, *query, *destination, .guest.fd = -1, .server.fd = -1};
 	connection->query.verdict = BROKER_REFUSED;
 	broker->connection_count++;
+	pthread_mutex_lock(&all_lock);
+	LIST_INSERT_HEAD(&all_connections, connection, in_all);
+	pthread_mutex_unlock(&all_lock);
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, STACK_BYTES);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
@@ -333,6 +373,7 @@ int connection_start(struct broker *broker, const struct broker_query *query,
 	if (!fault)
 		return 0;
 	broker->connection_count--;
+	unlist(connection);
 	free(connection);
 	return error_set(err, fault, "cannot start a thread: %s", strerrordesc_np(fault));
 }

@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "services/broker/connection.h"
 #include "services/broker/public.h"
 #include "services/broker/query.h"
 #include "services/broker/syscalls.h"
@@ -124,19 +125,37 @@ static int announce(struct broker *broker, struct error *err)
 	return 0;
 }
 
+static void report_error(struct broker *broker, const struct error *err)
+{
+	char line[ERROR_LINE_BYTES];
+
+	report_send(&broker->report, BROKER_ERROR, error_encode(err, line));
+}
+
+static int change_rules(struct broker *broker, char kind, const char *rule, struct error *err)
+{
+	if (kind == BROKER_ALLOW)
+		return allow_list_add(&broker->allow_list, rule, err);
+	if (kind != BROKER_DENY)
+		return error_set(err, EPROTO, "the broker does not know that request");
+	if (allow_list_remove(&broker->allow_list, rule, err) < 0)
+		return -1;
+	connections_cut_denied(broker);
+	return 0;
+}
+
 /* This and the next return false once their socket has closed. */
 static bool serve_keeper(struct broker *broker)
 {
 	char message[BROKER_MESSAGE_MAX_BYTES + 1] = "";
-	struct error err = {.text = "the broker does not know that request"};
+	struct error err;
 
 	if (recv(BROKER_CONTROL_FD, message, BROKER_MESSAGE_MAX_BYTES, 0) <= 0)
 		return false;
-	if (message[0] == BROKER_ALLOW &&
-	    allow_list_add(&broker->allow_list, message + 1, &err) == 0)
+	if (change_rules(broker, message[0], message + 1, &err) == 0)
 		report_send(&broker->report, BROKER_OK, "");
 	else
-		report_send(&broker->report, BROKER_ERROR, err.text);
+		report_error(broker, &err);
 	return true;
 }
 
@@ -182,7 +201,7 @@ int main(int argc, char **argv)
 		return 1;
 	}
 	if (start(&broker, argv + 1, &err) < 0 || announce(&broker, &err) < 0) {
-		report_send(&broker.report, BROKER_ERROR, err.text);
+		report_error(&broker, &err);
 		return 1;
 	}
 	serve(&broker);

@@ -60,21 +60,12 @@ static struct destination find_destination(struct broker *broker, const struct b
 	return destination;
 }
 
-static bool is_allowed(struct allow_list *list, const struct destination *destination)
-{
-	if (!destination->port)
-		return false;
-	return destination->named
-		       ? allow_list_match_name(list, destination->host, destination->port)
-		       : allow_list_permits_address(list, &destination->address, destination->port);
-}
-
 static bool start_connection(struct broker *broker, const struct broker_query *query)
 {
 	struct destination to = find_destination(broker, query);
 	struct error err;
 
-	if (!is_allowed(&broker->allow_list, &to)) {
+	if (!allow_list_permits(&broker->allow_list, &to)) {
 		report_decision(&broker->report, REPORT_DENY, to.host, to.port, NOT_LISTED);
 		/* The guest must not get to suggest that the user open the host or its network. */
 		if (to.port && (to.named || broker->allow_list.is_public(&to.address)))

@@ -44,7 +44,8 @@ int main(int argc, char **argv)
 	signal(SIGXFSZ, SIG_IGN);
 	if (!server || fs_options_apply(server, argv + MIN(argc, 1), FS_FIRST_SHARE_FD, &err) < 0 ||
 	    confine_to_shares(server, &err) < 0 || fs_serve(server, FS_SOCKET_FD, &err) < 0) {
-		fprintf(stderr, FS_PROGRAM ": %s\n", err.text);
+		error_prefix(&err, FS_PROGRAM);
+		error_print(&err);
 		return 1;
 	}
 	return 0;

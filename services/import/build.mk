@@ -3,4 +3,3 @@
 $(eval $(call program,$(LIBEXEC)/tinyvm-import,$(wildcard services/import/*.c), \
 	-pie -larchive -lext2fs -lcom_err -ljansson -lcrypto -lz))
 $(eval $(call confined,services/import/main.c,services/import/syscalls.def))
-$(LIBEXEC)/tinyvm-import: $(OBJ)/sandbox.a

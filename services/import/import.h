@@ -30,7 +30,7 @@ struct piece {
 /* job.c: what was asked for, and how far it has got. */
 
 extern struct job {
-	tinyvm_record request, label;
+	struct record request, label;
 	uint64_t disk_bytes;
 	_Atomic enum import_stage stage;
 	_Atomic uint64_t done_bytes, total_bytes;

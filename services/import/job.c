@@ -51,8 +51,10 @@ int job_start(struct error *err)
 
 void job_end(const struct error *err)
 {
-	io_send_all(IMPORT_REPORT_FD, &(struct import_report){IMPORT_ENDED, .err = *err},
-		    sizeof(struct import_report));
+	struct import_report report = {.stage = IMPORT_ENDED};
+
+	error_encode(err, report.error);
+	io_send_all(IMPORT_REPORT_FD, &report, sizeof(report));
 }
 
 int job_charge(uint64_t *count, uint64_t size_bytes, struct error *err)

@@ -103,12 +103,15 @@ static int open_source(struct error *err)
 	record_add(&job.label, RECORD_TEXT, "source", *basename(path) ? basename(path) : "-");
 	int fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY) : STDIN_FILENO;
 
+	if (fd < 0 && errno == ENOENT) {
+		error_set(err, ENOENT, "%s; check the path, or pull it if it is in a registry",
+			  strerror(ENOENT));
+		return error_for_command(
+			err, "check the path, or use `tinyvm image pull` for a registry");
+	}
 	if (fd < 0)
-		return error_set(
-			err, errno, "%s; %s", strerror(errno),
-			errno == ENOENT
-				? "check the path, or use `tinyvm image pull` for a registry"
-				: "give a directory or an archive that you can read");
+		return error_set(err, errno, "%s; give a directory or an archive that you can read",
+				 strerror(errno));
 	return isatty(fd) ? error_set(err, EINVAL, "it is a terminal; pipe an archive in") : fd;
 }
 

@@ -204,7 +204,8 @@ int main(int argc, char **argv)
 	while (result == 0 && !net.link.closed && !net.handover.closed)
 		result = run_round(&net, &err);
 	if (result < 0) {
-		fprintf(stderr, "tinyvm-net: %s\n", err.text);
+		error_prefix(&err, "tinyvm-net");
+		error_print(&err);
 		return 1;
 	}
 	if (net.policy.brokered != POLICY_BROKER_ALL)

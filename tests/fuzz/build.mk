@@ -8,7 +8,7 @@ UNDER_FUZZ := $(filter-out %/main.c %_fuzz.c services/import/% \
 	$(addprefix services/net/,nat.c resolv_reader.c dns_forward.c allow_list_filter.c) \
 	$(addprefix services/broker/,authority.c connection.c dial.c stream.c tls.c trust.c), \
 	$(wildcard common/*.c devices/*.c sandbox/*/*.c services/*/*.c \
-		vmm/state.c vmm/memory.c $(addprefix vmm/arch/x86_64/,loader.c save.c features.c) \
+		vmm/state.c vmm/memory.c $(addprefix vmm/arch/x86_64/,loader.c save.c features.c cpuid.c) \
 		tests/fuzz/*.c))
 
 # The helpers' own loops would only distract the search.
@@ -26,7 +26,7 @@ $(BUILD)/tests/fuzz/%_fuzz: $(FUZZED)/tests/fuzz/%_fuzz.o $(FUZZED)/tests/fuzz/f
 	@mkdir -p $(@D)
 	$(call say,LD)$(FUZZ_CC) -fsanitize=fuzzer $(SANITIZE) -o $@ $^ \
 		$$(nm $< | sed -n 's/.* T __wrap_/-Wl,--wrap=/p') \
-		-Wl,--as-needed -linih -lhttp_parser -lcrypto -lm
+		-Wl,--as-needed -linih -ljansson -lhttp_parser -lcrypto -lm
 
 # `make test` runs each briefly.
 UNIT_TESTS += $(FUZZERS)

@@ -1,4 +1,5 @@
-/* libtinyvm under a hostile agent: a command's frames, a copied tree, and the kernel's log. */
+/* libtinyvm under a hostile agent: a command, a copied tree, the kernel's log, files and sessions.
+ */
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -14,6 +15,10 @@ enum {
 	COMMAND,
 	COPY,
 	KERNEL_LOG,
+	LISTING,
+	SESSIONS,
+	CONTENTS,
+	CHANGES,
 	KIND_COUNT
 };
 
@@ -94,6 +99,39 @@ static void print(tinyvm_record *record)
 	tinyvm_record_free(record);
 }
 
+static int check_file(void *context, const tinyvm_file_info *file)
+{
+	(void)context;
+	REQUIRE(*file->name && !strchr(file->name, '/') && strcmp(file->name, "..") != 0);
+	return strlen(file->target) > PATH_MAX;
+}
+
+static int check_session(void *context, const tinyvm_session *session)
+{
+	(void)context;
+	for (const char *const *word = session->argv; *word; word++)
+		REQUIRE(strlen(*word) < FRAME_MAX_BYTES);
+	return 0;
+}
+
+static void read_contents(tinyvm *vm)
+{
+	size_t size = 0;
+	AUTO_FREE char *contents = tinyvm_file_read(vm, "file", 100, &size, NULL, &fuzz_err);
+
+	REQUIRE(fuzz_may_fail(contents ? 0 : -1) < 0 || (size <= 100 && !contents[size]));
+}
+
+static void read_changes(tinyvm *vm)
+{
+	tinyvm_watch *watch = tinyvm_file_watch(vm, ".", 0, NULL, &fuzz_err);
+	const tinyvm_change *change;
+
+	while (watch && fuzz_may_fail(tinyvm_watch_read(watch, &change, 0, &fuzz_err)) > 0)
+		REQUIRE(*change->path != '/' && !strstr(change->path, "/../"));
+	tinyvm_watch_close(watch);
+}
+
 void fuzz_run(struct reader *input)
 {
 	uint8_t choice = reader_u8(input), kind = choice % KIND_COUNT;
@@ -102,12 +140,21 @@ void fuzz_run(struct reader *input)
 	agent_fd = socket_of_frames(input, kind == COMMAND && choice < 128 ? "OK 1\n" : "");
 	*vm = (tinyvm){.store.name = "box",
 		       .console_fd = -1,
-		       .created = true,
+		       .poll_fd = -1,
+		       .next_is_main = true,
 		       .watch_fd = socket_of_frames(input, "")};
 	if (kind == COMMAND)
 		run_command(vm);
 	else if (kind == COPY)
 		run_copy(vm, choice < 128 ? "/copy" : "/copy/.");
+	else if (kind == LISTING)
+		fuzz_may_fail(tinyvm_file_list(vm, ".", check_file, NULL, NULL, &fuzz_err));
+	else if (kind == SESSIONS)
+		fuzz_may_fail(tinyvm_sessions(vm, check_session, NULL, &fuzz_err));
+	else if (kind == CONTENTS)
+		read_contents(vm);
+	else if (kind == CHANGES)
+		read_changes(vm);
 	else
 		print(tinyvm_initcalls(vm, &fuzz_err));
 	while (tinyvm_next_warning(vm, &fuzz_err))
@@ -116,28 +163,49 @@ void fuzz_run(struct reader *input)
 	tinyvm_close(vm);
 }
 
-int __wrap_watch_join(tinyvm *vm, unsigned *run, struct error *err)
+int __wrap_run_join(tinyvm *vm, unsigned *run, struct error *err)
 {
 	(void)err;
 	*run = vm->run;
 	return 0;
 }
 
-void __wrap_watch_follow_peer(tinyvm *vm, int fd, unsigned *run)
+void __wrap_run_follow_peer(tinyvm *vm, int fd, unsigned *run)
 {
 	(void)fd;
 	*run = vm->run;
 }
 
 /* How it ended is the keeper's word, and a sound keeper always has a message. */
-int __wrap_watch_explain_loss(tinyvm *vm, unsigned run, struct error *err)
+int __wrap_run_explain_loss(tinyvm *vm, unsigned run, struct error *err)
 {
 	(void)run;
 	return error_set(err, ECONNRESET, "sandbox '%s' has ended", vm->store.name);
 }
 
+static void seed_answers(void)
+{
+	buf_put_u8(&fuzz_draft, LISTING);
+	FUZZ_DRAFT_PIECE(AGENT_FILE_INFO, "name\0target\0modeuuuuggggssssssssttttttttnnnn");
+	FUZZ_DRAFT_PIECE(AGENT_ERROR, "\x7d\0\0\0gone\0002 gone\tlook\tagain\0");
+	fuzz_seed();
+	buf_put_u8(&fuzz_draft, SESSIONS);
+	FUZZ_DRAFT_PIECE(AGENT_SESSION, "iiiippppffffccccsssstttttttt\2\0\0\0sh\0-c\0");
+	FUZZ_DRAFT_PIECE(AGENT_DONE, "");
+	fuzz_seed();
+	buf_put_u8(&fuzz_draft, CONTENTS);
+	FUZZ_DRAFT_PIECE(TREE_DATA, "text");
+	FUZZ_DRAFT_PIECE(AGENT_DONE, "");
+	fuzz_seed();
+	buf_put_u8(&fuzz_draft, CHANGES);
+	FUZZ_DRAFT_PIECE(AGENT_DONE, "");
+	FUZZ_DRAFT_PIECE(AGENT_FILE_CHANGE, "\1\0a/./b\0");
+	fuzz_seed();
+}
+
 void fuzz_set_up(void)
 {
+	seed_answers();
 	REQUIRE(mkdir("to", 0700) == 0 && close(creat("canary", 0600)) == 0);
 	buf_put_u8(&fuzz_draft, COMMAND);
 	FUZZ_DRAFT_PIECE(AGENT_STARTED, "\1\0\0\0\1\0\0\0oooooooo\033[?1049h\0");

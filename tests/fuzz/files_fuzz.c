@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "common/json.h"
 #include "common/layer.h"
 #include "sandbox/images/disk_file.h"
 #include "sandbox/state/journal.h"
@@ -50,44 +51,40 @@ static void read_layer(struct reader file)
 
 static void read_record(struct reader file)
 {
-	AUTO_RECORD tinyvm_record record = {0};
+	AUTO_RECORD struct record record = {0};
 	char path[PATH_MAX];
 
 	close(fuzz_file(store_path(&store, STORE_SETTINGS, path), file));
 	if (fuzz_may_fail(store_read_record(&store, STORE_SETTINGS, &record, &fuzz_err)) < 0)
 		return;
-	AUTO_FREE char *json = tinyvm_record_json(&record, &fuzz_err);
+	AUTO_FREE char *json = record_to_json(&record, &fuzz_err);
 
-	for (char *rest = json, *line; (line = strsep(&rest, "\n"));)
-		REQUIRE(fuzz_is_printable(line, strlen(line)));
-}
-
-static int note_entry(void *last, uint64_t time_ns, const tinyvm_event *entry)
-{
-	(void)time_ns;
-	buf_free(last);
-	if (entry->type != TINYVM_SKIPPED)
-		buf_put(last, entry->data, entry->size);
-	return 0;
+	for (const char *each = json; each && *each; each++)
+		REQUIRE(*each == '\n' || (*each >= ' ' && !(*each & 0x80)));
 }
 
 /* Whatever a crash left in the log, the next entry can be read. */
 static void read_log(struct reader file)
 {
-	AUTO_BUF struct buf last = {0};
+	bool last_is_new = false;
 	struct journal journal;
 	char path[PATH_MAX];
-	uint64_t offset = 0;
+	tinyvm_event entry;
+	uint64_t time_ns;
 
 	close(fuzz_file(store_path(&store, STORE_LOG, path), file));
 	journal_init(&journal, sandbox_fd, true);
 	REQUIRE_OK(journal_append(&journal, JOURNAL_REMARK,
 				  (struct reader){(uint8_t *)"new", 3, false}, &fuzz_err));
 	close_fd(&journal.fd);
-	AUTO_CLOSE int fd = open(path, O_RDONLY);
+	struct journal_reader reader = {.fd = open(path, O_RDONLY)};
 
-	REQUIRE_OK(journal_read(fd, &offset, note_entry, &last, &fuzz_err));
-	REQUIRE(buf_size(&last) == 3 && !memcmp(buf_data(&last), "new", 3));
+	while (journal_next(&reader, &time_ns, &entry, &fuzz_err) > 0)
+		last_is_new = entry.type == TINYVM_STDERR && entry.size == 3 &&
+			      !memcmp(entry.data, "new", 3);
+	close(reader.fd);
+	buf_free(&reader.in);
+	REQUIRE(last_is_new);
 }
 
 enum kind {
@@ -151,7 +148,7 @@ static void seed_kernels(void)
 void fuzz_set_up(void)
 {
 	static const uint8_t ext4[1400] = {[1080] = 0x53, [1081] = 0xef};
-	AUTO_RECORD tinyvm_record record = {0};
+	AUTO_RECORD struct record record = {0};
 	struct journal journal;
 	struct claim claim;
 

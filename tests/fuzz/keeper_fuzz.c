@@ -21,7 +21,6 @@ enum step {
 	STEP_COUNT
 };
 
-struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}, .monitor_fd = -1};
 static int monitor_fd, link_fd, console_fd, clients[3] = {-1, -1, -1};
 
 /* No process starts. The fuzzer is the monitor. */
@@ -31,7 +30,8 @@ int __wrap_child_start(struct child *child, const char *program, const struct bu
 	(void)words;
 	(void)err;
 	REQUIRE(fd_count == 1);
-	*child = (struct child){program, .stderr_fd = -1};
+	child->name = program;
+	child->stderr_fd = -1;
 	monitor_fd = dup(fds[0]);
 	return 0;
 }
@@ -43,9 +43,9 @@ const char *__wrap_ports_publish(const char *text, struct error *err)
 }
 
 /* The real one keeps every event for later watchers. */
-void __wrap_events_send(uint16_t type, const tinyvm_record *record)
+void __wrap_events_send(uint16_t type, const struct record *record)
 {
-	AUTO_RECORD tinyvm_record copy = {0};
+	AUTO_RECORD struct record copy = {0};
 
 	(void)type;
 	REQUIRE(!record || record_add_all(&copy, "", record_reader(record)));
@@ -119,7 +119,7 @@ static void check_last_words(void)
 
 	REQUIRE(fuzz_is_printable(panic, strlen(panic)));
 	REQUIRE(fuzz_is_printable(keeper.cause.text, strlen(keeper.cause.text)));
-	for (size_t i = 0; (line = tinyvm_record_get(&keeper.facts, "console", i)); i++)
+	for (size_t i = 0; (line = record_get(&keeper.facts, "console", i)); i++)
 		REQUIRE(fuzz_is_printable(line, strlen(line)));
 }
 
@@ -127,18 +127,21 @@ void fuzz_run(struct reader *input)
 {
 	uint8_t start = reader_u8(input);
 
-	keeper.state = start & 1 ? RUNNING : BOOTING;
+	lifecycle_init(-1);
 	keeper.needs_sync = start & 2;
-	keeper.paused = keeper.pause_wanted = keeper.stops_when_idle = false;
+	keeper.lifetime = UNTIL_OWNER_LEAVES;
 	keeper.sessions = keeper.agent_connects = 0;
-	keeper.reason = NULL;
-	while (keeper.state != ENDED && fuzz_has_more(input))
+	machine_raise(EVENT_BOOT_BEGAN);
+	if (start & 1)
+		machine_raise(EVENT_READY);
+	while (keeper.state != STATE_ENDED && fuzz_has_more(input))
 		take_step(input);
-	keeper.state = ENDED;
+	machine_raise(EVENT_HALTED);
+	machine_halt("killed", NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(clients); i++)
 		close_fd(&clients[i]);
-	control_state_changed();
-	guest_resumed();
+	save_abandon();
+	dial_end_pause();
 	settle();
 	if (start & 4)
 		check_last_words();
@@ -148,9 +151,9 @@ void fuzz_run(struct reader *input)
 static void seed_inputs(void)
 {
 	static const char *const lines[] = {
-		"CONNECT 1\nmore", "PAUSE\n",	  "RESUME\r\n",	    "status\n",	 "INSPECT\n",
-		"WATCH\n",	   "STOP 10\n",	  "KILL\n",	    "SAVE .a\n", "HIBERNATE\n",
-		"RELEASE 0\n",	   "ALLOW a.b\n", "PUBLISH 0:80\n",
+		"CONNECT 1\nmore", "PAUSE\n",	  "RESUME\r\n", "status\n",	  "INSPECT\n",
+		"WATCH\n",	   "STOP 10\n",	  "KILL\n",	"SAVE .a\n",	  "HIBERNATE\n",
+		"RELEASE 0\n",	   "ALLOW a.b\n", "DENY a.b\n", "PUBLISH 0:80\n",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
@@ -181,12 +184,13 @@ void fuzz_set_up(void)
 	keeper.store = (struct store){".", "box"};
 	keeper.claim.dir_fd = open(".", O_RDONLY | O_DIRECTORY);
 	REQUIRE_OK(tinyvm_config_set(&keeper.config, "guest-pause", "true", &fuzz_err));
+	REQUIRE_OK(spec_parse(&keeper.spec, &keeper.config, &fuzz_err));
 	REQUIRE_OK(loop_init(&keeper.loop, &fuzz_err));
-	REQUIRE_OK(monitor_spawn(&fuzz_err));
+	REQUIRE_OK(monitor_spawn(monitor_take_report, &fuzz_err));
 	REQUIRE_OK(control_listen(&fuzz_err));
 	REQUIRE_OK(console_attach(&launch, &fuzz_err));
 	console_fd = launch.fds[0];
-	guest_dial(AGENT_LINK_PORT, 1);
+	dial_answer(AGENT_LINK_PORT, 1);
 	link_fd = -1;
 	io_receive_message(monitor_fd, &answer, sizeof(answer), &link_fd, &(size_t){1}, 0);
 	REQUIRE(link_fd >= 0);

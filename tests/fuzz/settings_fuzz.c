@@ -34,7 +34,7 @@ static void require_stable(const tinyvm_config *config)
 
 		REQUIRE_OK(tinyvm_config_set(&again, entry.key, entry.value, &fuzz_err));
 		REQUIRE(!strcmp(record_text(&again.values, entry.key), entry.value));
-		record_clear(&again.values);
+		config_clear(&again);
 	}
 }
 
@@ -45,7 +45,7 @@ static void set(const char *key, const char *value)
 	if (fuzz_may_fail(tinyvm_config_set(&config, key, value, &fuzz_err)) < 0)
 		REQUIRE(!buf_size(&config.values.entries));
 	require_stable(&config);
-	record_clear(&config.values);
+	config_clear(&config);
 }
 
 static void match_pattern(uint8_t kind, const char *pattern, const char *path)
@@ -128,7 +128,7 @@ void fuzz_set_up(void)
 
 			if (tinyvm_config_set(&config, option->name, values[i], &fuzz_err) < 0)
 				continue;
-			record_clear(&config.values);
+			config_clear(&config);
 			buf_printf(&fuzz_draft, "%c%c%s", OPTION, (int)option_count, values[i]);
 			fuzz_seed();
 		}

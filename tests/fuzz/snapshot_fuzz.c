@@ -119,7 +119,7 @@ static void restore_state(struct reader *input)
 
 static void read_manifest(void)
 {
-	AUTO_RECORD tinyvm_record manifest = {0};
+	AUTO_RECORD struct record manifest = {0};
 	tinyvm_config settings = {0}, given = {0};
 
 	REQUIRE_OK(tinyvm_config_set(&given, "allow", "a.test", &fuzz_err));
@@ -128,14 +128,14 @@ static void read_manifest(void)
 		fuzz_may_fail(saved_settings_check(&settings, &given, &fuzz_err));
 		fuzz_may_fail(saved_settings_clone(&settings, &given, &fuzz_err));
 	}
-	record_clear(&settings.values);
-	record_clear(&given.values);
+	config_clear(&settings);
+	config_clear(&given);
 }
 
 void fuzz_run(struct reader *input)
 {
 	enum kind kind = reader_u8(input) % KIND_COUNT;
-	AUTO_RECORD tinyvm_record entries = {0};
+	AUTO_RECORD struct record entries = {0};
 	char path[PATH_MAX];
 
 	if (kind == STATE) {
@@ -171,7 +171,7 @@ static void set_up_machine(void)
 void fuzz_set_up(void)
 {
 	static const char *const files[] = {STORE_STATE, STORE_MEMORY, STORE_FROZEN, STORE_BASE};
-	AUTO_RECORD tinyvm_record manifest = {0};
+	AUTO_RECORD struct record manifest = {0};
 	char path[PATH_MAX];
 
 	set_up_machine();

@@ -37,7 +37,7 @@ TEST(every_spelling_of_an_option_means_the_same_before_or_after_the_image)
 
 	for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
 		assert_ok(parse(&run, lines[i]));
-		assert_string_equal(config_text(call.config, "mem"), "2G");
+		assert_string_equal(tinyvm_config_get(call.config, "mem", 0), "2G");
 		assert_true(tinyvm_config_number(call.config, "tty"));
 		assert_string_equal(call.operands[0], "img");
 		assert_null(call.command[0]);
@@ -58,7 +58,7 @@ TEST(the_command_is_passed_on_untouched)
 TEST(an_optional_value_is_taken_only_when_attached)
 {
 	assert_ok(parse(&run, "--timeline img"));
-	assert_string_equal(config_text(call.config, "timeline"), "-");
+	assert_string_equal(tinyvm_config_get(call.config, "timeline", 0), "-");
 }
 
 TEST(options_beat_a_config_file_wherever_it_stands)
@@ -66,7 +66,7 @@ TEST(options_beat_a_config_file_wherever_it_stands)
 	file_put("vm.ini", "[sandbox]\ncpus = 2\ntty = true\nenv = A=1\n");
 	assert_ok(parse(&run, "--cpus 4 -T -e A=2 --config vm.ini img"));
 	assert_int_equal(tinyvm_config_number(call.config, "cpus"), 4);
-	assert_string_equal(config_text(call.config, "tty"), "false");
+	assert_string_equal(tinyvm_config_get(call.config, "tty", 0), "false");
 	assert_string_equal(tinyvm_config_get(call.config, "env", 1), "A=2");
 }
 

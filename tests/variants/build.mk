@@ -29,7 +29,7 @@ $(VARIANTS)/raced/racy: $(call raced,tests/variants/racy.c)
 $(VARIANTS)/raced/%: $(call raced,common/*.c)
 	@mkdir -p $(@D)
 	$(call say,LD)$(CC) -fsanitize=thread -Wl,--wrap=confine,--wrap=confine_further,--as-needed -o $@ $^ \
-		$(if $(CROSS),-l:liburing.a -l:libfdt.a,-luring $(MONITOR_LIBS_$(ARCH):%=-l%)) -linih
+		$(if $(CROSS),-l:liburing.a -l:libfdt.a,-luring $(MONITOR_LIBS_$(ARCH):%=-l%)) -linih -ljansson
 
 VARIANT_PROGRAMS := $(VARIANTS)/probed/made \
 	$(addprefix $(VARIANTS)/raced/,tinyvm-monitor embed_crowd racy)

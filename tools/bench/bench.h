@@ -7,8 +7,9 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "sandbox/settings/config.h"
+#include "common/json.h"
 #include "tools/bench/stats.h"
+#include "tools/front.h"
 
 #define BENCH_MAX_RUNS 100000
 #define BENCH_MAX_CONCURRENCY 1000
@@ -55,8 +56,8 @@ struct sample {
 struct contender {
 	const char *label, *image, *command_line; /* each may be NULL */
 	const char *given;			  /* the text of --versus */
-	tinyvm_record words;			  /* that text, split */
-	tinyvm_record settings;
+	struct record words;			  /* that text, split */
+	struct record settings;
 };
 
 enum format {
@@ -72,8 +73,8 @@ struct request {
 	uint64_t timeout_ms;
 	bool boot, no_phases, keep_going, quiet;
 	const char *outputs[FORMAT_COUNT]; /* a path, "-" for stdout, or NULL */
-	tinyvm_record sweep;		   /* the values of kernel, cpus, mem and concurrency */
-	tinyvm_record prepare;		   /* the words of --prepare */
+	struct record sweep;		   /* the values of kernel, cpus, mem and concurrency */
+	struct record prepare;		   /* the words of --prepare */
 	struct contender base, rivals[BENCH_MAX_RIVALS];
 	size_t rival_count;
 	char **command; /* NULL-terminated, perhaps empty */
@@ -81,7 +82,7 @@ struct request {
 
 struct series {
 	char label[BENCH_TEXT_BYTES];
-	tinyvm_record words;   /* its command line */
+	struct record words;   /* its command line */
 	tinyvm_config *config; /* NULL for another program's */
 	size_t concurrency;
 	const struct series *baseline; /* what it is compared with, or NULL */
@@ -95,10 +96,10 @@ struct series {
 
 struct bench {
 	struct request request;
-	char prefix[PATH_MAX];
+	const char *prefix;
 	struct series *series;
 	size_t series_count, rounds_done;
-	tinyvm_record host; /* text about the machine, the clock and the date */
+	struct record host; /* text about the machine, the clock and the date */
 };
 
 /* request.c. Returns 1 if --help was asked for. The request points into argv. */
@@ -106,16 +107,16 @@ int request_parse(struct request *request, char **argv, struct error *err);
 void request_free(struct request *request);
 void request_print_help(void);
 /* Splits as a shell would, into entries of `words`, but runs no command. */
-int split_words(const char *line, tinyvm_record *words, struct error *err);
+int split_words(const char *line, struct record *words, struct error *err);
 /* A NULL-terminated array that points into the record, with room for one more. free(3) it. */
-char **words_to_argv(const tinyvm_record *words);
+char **words_to_argv(const struct record *words);
 
 /* plan.c: makes the series from the request and the prefix. */
 int plan_make(struct bench *bench, struct error *err);
 void plan_free(struct bench *bench);
 
 /* host.c */
-void host_describe(tinyvm_record *host);
+void host_describe(struct record *host);
 int host_hash_kernels(struct bench *bench, struct error *err);
 
 /* rounds.c. Returns the signal that cut it short, 0 or -1. */
@@ -125,7 +126,7 @@ int rounds_run(struct bench *bench, struct error *err);
 extern const struct measure_names measure_names[MEASURE_COUNT];
 void sample_clear(struct sample *sample);
 /* Takes the later time of each phase, and adds up the counts. */
-void sample_add_timeline(struct sample *sample, const char *json, uint64_t spawned_ns);
+void sample_add_timeline(struct sample *sample, const json_t *timeline, uint64_t spawned_ns);
 /* Fills in every summary and ratio. */
 int measures_summarize(struct bench *bench, struct error *err);
 

@@ -51,7 +51,7 @@ void escape_xml(struct buf *out, const char *text, size_t max_characters)
 	}
 }
 
-void escape_shell(struct buf *out, const tinyvm_record *words)
+void escape_shell(struct buf *out, const struct record *words)
 {
 	struct record_entry word;
 	const char *separator = "";

@@ -8,4 +8,4 @@ void escape_csv(struct buf *out, const char *text);
 /* At most max_characters, the last of them an ellipsis if it was cut. */
 void escape_xml(struct buf *out, const char *text, size_t max_characters);
 /* The record's values as a command line that a shell would split back into them. */
-void escape_shell(struct buf *out, const tinyvm_record *words);
+void escape_shell(struct buf *out, const struct record *words);

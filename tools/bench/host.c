@@ -13,7 +13,7 @@
 #define ARM_CPU_ID_PATH "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
 
 /* Adds what stands after `start` and before one of `ends` in a file, or "unknown". */
-static void add_from_file(tinyvm_record *host, const char *key, const char *path, const char *start,
+static void add_from_file(struct record *host, const char *key, const char *path, const char *start,
 			  const char *ends)
 {
 	AUTO_BUF struct buf text = {0};
@@ -25,7 +25,7 @@ static void add_from_file(tinyvm_record *host, const char *key, const char *path
 	record_add_text(host, key, "%.*s", (int)strcspn(value, ends), value);
 }
 
-void host_describe(tinyvm_record *host)
+void host_describe(struct record *host)
 {
 	const char *lab = getenv("TINYVM_LAB");
 	struct utsname names = {0};

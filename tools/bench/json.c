@@ -1,101 +1,103 @@
 /* The report for a program: every statistic and every sample. */
 #include <math.h>
-#include <string.h>
 
 #include "tools/bench/bench.h"
 
 #define FORMAT_VERSION 1
-#define RATIO_DECIMALS 4
+#define RATIO_STEPS 10000 /* so four decimals */
+#define RATIO_DIGITS 12
 
-static void put_text(struct buf *out, const char *before, const char *text)
+typedef json_t *number_fn(double value);
+
+static json_t *whole_number(double value)
 {
-	buf_printf(out, "%s", before);
-	json_put_string(out, text, strlen(text));
+	return isfinite(value) ? json_integer(llround(value)) : json_null();
 }
 
-static void put_number(struct buf *out, const char *before, double value, int decimals)
+static json_t *ratio_number(double value)
 {
-	if (isfinite(value))
-		buf_printf(out, "%s%.*f", before, decimals, value);
-	else
-		buf_printf(out, "%snull", before);
+	return isfinite(value) ? json_real(round(value * RATIO_STEPS) / RATIO_STEPS) : json_null();
 }
 
-/* Leaves the object open. */
-static void put_summary(struct buf *out, const struct summary *summary, int decimals)
+static json_t *summary_json(const struct summary *summary, number_fn *number)
 {
-	put_number(out, "{\"median\": ", summary->median, decimals);
-	put_number(out, ", \"ci95_low\": ", summary->low, decimals);
-	put_number(out, ", \"ci95_high\": ", summary->high, decimals);
-	put_number(out, ", \"p95\": ", summary->p95, decimals);
-	put_number(out, ", \"p99\": ", summary->p99, decimals);
-	put_number(out, ", \"min\": ", summary->min, decimals);
-	put_number(out, ", \"max\": ", summary->max, decimals);
-	put_number(out, ", \"mean\": ", summary->mean, decimals);
+	return json_pack("{so so so so so so so so}", "median", number(summary->median), "ci95_low",
+			 number(summary->low), "ci95_high", number(summary->high), "p95",
+			 number(summary->p95), "p99", number(summary->p99), "min",
+			 number(summary->min), "max", number(summary->max), "mean",
+			 number(summary->mean));
 }
 
-static void put_measures(struct buf *out, const struct series *series, size_t rounds)
+static json_t *measures_json(const struct series *series, size_t rounds)
 {
-	const char *separator = "";
+	json_t *measures = json_object();
 
-	buf_printf(out, ",\n      \"measures\": {");
 	for (size_t i = 0; i < MEASURE_COUNT; i++) {
 		if (!series->summaries[i].count)
 			continue;
-		buf_printf(out, "%s\n        \"%s\": ", separator, measure_names[i].key);
-		put_summary(out, &series->summaries[i], 0);
+		json_t *measure = summary_json(&series->summaries[i], whole_number),
+		       *samples = json_array();
+
 		for (size_t round = 0; round < rounds; round++)
-			put_number(out, round ? ", " : ", \"samples\": [",
-				   series->samples[round].values[i], 0);
-		buf_printf(out, "]}");
-		separator = ",";
+			json_array_append_new(samples,
+					      whole_number(series->samples[round].values[i]));
+		json_object_set_new(measure, "samples", samples);
+		json_object_set_new(measures, measure_names[i].key, measure);
 	}
-	buf_printf(out, "\n      }");
+	return measures;
 }
 
-static void put_series(struct buf *out, const struct bench *bench, const struct series *series)
+static void set_count(json_t *object, const char *key, uint64_t count)
 {
+	json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+static json_t *series_json(const struct bench *bench, const struct series *series)
+{
+	json_t *command = json_array();
 	const char *word;
 
-	put_text(out, "\n    {\n      \"label\": ", series->label);
-	for (size_t i = 0; (word = tinyvm_record_get(&series->words, "word", i)); i++)
-		put_text(out, i ? ", " : ",\n      \"command\": [", word);
-	buf_printf(out, "],\n      \"concurrency\": %zu", series->concurrency);
+	for (size_t i = 0; (word = record_get(&series->words, "word", i)); i++)
+		json_array_append_new(command, json_of_text(word));
+	json_t *object =
+		json_pack("{so so}", "label", json_of_text(series->label), "command", command);
+
+	set_count(object, "concurrency", series->concurrency);
 	if (series->config) {
-		buf_printf(out, ",\n      \"cpus\": %" PRIu64 ",\n      \"memory_bytes\": %" PRIu64,
-			   tinyvm_config_number(series->config, "cpus"),
-			   tinyvm_config_number(series->config, "mem"));
-		put_text(out, ",\n      \"kernel\": ", series->kernel);
-		put_text(out, ",\n      \"kernel_sha256\": ", series->kernel_sha256);
+		set_count(object, "cpus", tinyvm_config_number(series->config, "cpus"));
+		set_count(object, "memory_bytes", tinyvm_config_number(series->config, "mem"));
+		json_object_set_new(object, "kernel", json_of_text(series->kernel));
+		json_object_set_new(object, "kernel_sha256", json_of_text(series->kernel_sha256));
 	}
 	if (series->failure.code)
-		put_text(out, ",\n      \"error\": ", series->failure.text);
+		json_object_set_new(object, "error", json_of_text(series->failure.text));
 	if (series->ratio.count) {
-		buf_printf(out, ",\n      \"ratio\": ");
-		put_summary(out, &series->ratio, RATIO_DECIMALS);
-		buf_printf(out, ", \"to_series\": %td}", series->baseline - bench->series);
+		json_t *ratio = summary_json(&series->ratio, ratio_number);
+
+		set_count(ratio, "to_series", (uint64_t)(series->baseline - bench->series));
+		json_object_set_new(object, "ratio", ratio);
 	}
-	put_measures(out, series, bench->rounds_done);
-	buf_printf(out, "\n    }");
+	json_object_set_new(object, "measures", measures_json(series, bench->rounds_done));
+	return object;
 }
 
 void report_json(const struct bench *bench, struct buf *out)
 {
-	struct record_entry fact;
+	json_auto_t *report =
+		json_pack("{ss si}", "format", "tinyvm-bench", "version", FORMAT_VERSION);
+	struct error ignored;
+	json_t *all_series = json_array();
 
-	buf_printf(out, "{\n  \"format\": \"tinyvm-bench\",\n  \"version\": %d", FORMAT_VERSION);
-	for (struct reader all = record_reader(&bench->host); record_next(&all, &fact);) {
-		buf_printf(out, ",\n  \"%s\": ", fact.key);
-		if (fact.kind == RECORD_LITERAL)
-			buf_printf(out, "%s", fact.value);
-		else
-			put_text(out, "", fact.value);
-	}
-	buf_printf(out, ",\n  \"runs\": %zu,\n  \"warmups\": %zu,\n  \"series\": [",
-		   bench->rounds_done, bench->request.warmups);
-	for (size_t i = 0; i < bench->series_count; i++) {
-		buf_printf(out, "%s", i ? "," : "");
-		put_series(out, bench, &bench->series[i]);
-	}
-	buf_printf(out, "\n  ]\n}\n");
+	json_object_update_new(report, json_of_record(&bench->host, &ignored));
+	set_count(report, "runs", bench->rounds_done);
+	set_count(report, "warmups", bench->request.warmups);
+	for (size_t i = 0; i < bench->series_count; i++)
+		json_array_append_new(all_series, series_json(bench, &bench->series[i]));
+	json_object_set_new(report, "series", all_series);
+	AUTO_FREE char *text = json_dumps(report, JSON_STYLE | JSON_REAL_PRECISION(RATIO_DIGITS));
+
+	if (text)
+		buf_printf(out, "%s\n", text);
+	else
+		out->failed = true;
 }

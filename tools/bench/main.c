@@ -4,7 +4,6 @@
 
 #include "common/agent_proto.h"
 #include "common/io.h"
-#include "sandbox/settings/install.h"
 #include "tools/bench/bench.h"
 
 static report_fn *const reports[FORMAT_COUNT] = {report_table, report_json, report_csv, report_svg};
@@ -53,7 +52,7 @@ static int run(struct bench *bench, char **argv, struct error *err)
 		request_print_help();
 	if (result)
 		return MIN(result, 0);
-	if (install_prefix(bench->prefix, err) < 0 || plan_make(bench, err) < 0 ||
+	if (!(bench->prefix = tinyvm_prefix(err)) || plan_make(bench, err) < 0 ||
 	    check_outputs(&bench->request, err) < 0 || host_hash_kernels(bench, err) < 0)
 		return -1;
 	host_describe(&bench->host);
@@ -72,11 +71,12 @@ static int run(struct bench *bench, char **argv, struct error *err)
 int main(int argc, char **argv)
 {
 	static struct bench bench;
+	char text[ERROR_LINE_BYTES];
 	struct error err;
 	int status = run(&bench, argv + MIN(argc, 1), &err);
 
 	if (status < 0)
-		fprintf(stderr, "tinyvm: %s\n", err.text);
+		fprintf(stderr, "tinyvm: %s\n", error_for_user(&err, text));
 	plan_free(&bench);
 	request_free(&bench.request);
 	record_clear(&bench.host);

@@ -28,31 +28,30 @@ void sample_clear(struct sample *sample)
 		sample->values[i] = NAN;
 }
 
-/* A timeline's members are whole numbers under names that it uses once, so a search will do. */
-static bool find_number(const char *json, const char *key, uint64_t *number)
+/* It stands in one of the timeline's groups, under a name that no other group uses. */
+static const json_t *find_number(const json_t *timeline, const char *key)
 {
-	char pattern[64];
-	int length = snprintf(pattern, sizeof(pattern), "\"%s\":", key);
-	const char *found = strstr(json, pattern);
+	static const char *const groups[] = {"phases_ns", "counters", "usage"};
+	const json_t *number = NULL;
 
-	*number = found ? strtoull(found + length, NULL, 10) : 0;
-	return found;
+	for (size_t i = 0; !number && i < ARRAY_SIZE(groups); i++)
+		number = json_object_get(json_object_get(timeline, groups[i]), key);
+	return json_is_integer(number) ? number : NULL;
 }
 
-void sample_add_timeline(struct sample *sample, const char *json, uint64_t spawned_ns)
+void sample_add_timeline(struct sample *sample, const json_t *timeline, uint64_t spawned_ns)
 {
-	uint64_t origin_ns, number;
+	json_int_t origin_ns = json_integer_value(json_object_get(timeline, "origin_ns"));
 
-	if (!find_number(json, "origin_ns", &origin_ns))
-		return;
-	for (size_t i = MEASURE_FIRST_PHASE; i < MEASURE_COUNT; i++) {
+	for (size_t i = MEASURE_FIRST_PHASE; origin_ns && i < MEASURE_COUNT; i++) {
+		const json_t *found = find_number(timeline, measure_names[i].timeline_key);
+		json_int_t number = json_integer_value(found);
 		double *value = &sample->values[i];
 
-		if (!find_number(json, measure_names[i].timeline_key, &number))
-			continue;
-		if (i <= MEASURE_LAST_PHASE)
-			*value = fmax(*value, (double)(origin_ns + number - spawned_ns));
-		else
+		if (found && i <= MEASURE_LAST_PHASE)
+			*value =
+				fmax(*value, (double)(origin_ns + number - (json_int_t)spawned_ns));
+		else if (found)
 			*value = fmax(*value, 0) + (double)number;
 	}
 }

@@ -12,13 +12,13 @@ static size_t axis_size(const struct request *request, const char *axis)
 {
 	size_t size = 0;
 
-	while (tinyvm_record_get(&request->sweep, axis, size))
+	while (record_get(&request->sweep, axis, size))
 		size++;
 	return size;
 }
 
 /* False after the last point. */
-static bool point_at(const struct request *request, size_t index, tinyvm_record *point)
+static bool point_at(const struct request *request, size_t index, struct record *point)
 {
 	for (size_t i = ARRAY_SIZE(axes); i--;) {
 		size_t size = axis_size(request, axes[i]);
@@ -26,13 +26,13 @@ static bool point_at(const struct request *request, size_t index, tinyvm_record 
 		if (!size)
 			continue;
 		record_add(point, RECORD_TEXT, axes[i],
-			   tinyvm_record_get(&request->sweep, axes[i], index % size));
+			   record_get(&request->sweep, axes[i], index % size));
 		index /= size;
 	}
 	return !index;
 }
 
-static struct series *add_series(struct bench *bench, const tinyvm_record *point, struct error *err)
+static struct series *add_series(struct bench *bench, const struct record *point, struct error *err)
 {
 	if (bench->series_count == BENCH_MAX_SERIES) {
 		error_set(err, E2BIG, "that makes more than %d series; sweep over fewer values",
@@ -50,7 +50,7 @@ static struct series *add_series(struct bench *bench, const tinyvm_record *point
 
 /* The name, then whatever the sweep varies. */
 static void set_label(struct series *series, const struct request *request, const char *name,
-		      const tinyvm_record *point)
+		      const struct record *point)
 {
 	size_t room = sizeof(series->label);
 
@@ -70,7 +70,7 @@ static int check_setting(const struct request *request, const char *key, struct 
 {
 	if (!strcmp(key, "detach") || !strcmp(key, "timeline"))
 		return error_set(err, EINVAL, "--%s would spoil the timing; leave it out", key);
-	if (option_find(key)->option.flags & (request->boot ? TINYVM_FOR_BOOT : TINYVM_FOR_RUN))
+	if (tinyvm_option_named(key)->flags & (request->boot ? TINYVM_FOR_BOOT : TINYVM_FOR_RUN))
 		return 0;
 	return error_set(err, EINVAL, "--%s works only %s --boot", key,
 			 request->boot ? "without" : "with");
@@ -78,7 +78,7 @@ static int check_setting(const struct request *request, const char *key, struct 
 
 /* Files go first, since options beat them wherever they stand. */
 static int add_settings(struct series *series, const struct request *request,
-			const tinyvm_record *settings, struct error *err)
+			const struct record *settings, struct error *err)
 {
 	struct record_entry entry;
 
@@ -111,13 +111,13 @@ static void add_operands(struct series *series, const struct request *request, c
 }
 
 /* `versus` may be NULL. */
-static int add_tinyvm(struct bench *bench, const tinyvm_record *point,
+static int add_tinyvm(struct bench *bench, const struct record *point,
 		      const struct contender *versus, struct error *err)
 {
 	const struct request *request = &bench->request;
 	const struct contender *named = versus ? versus : &request->base;
 	struct series *series = add_series(bench, point, err);
-	AUTO_RECORD tinyvm_record settings = {0};
+	AUTO_RECORD struct record settings = {0};
 
 	if (!series || !(series->config = tinyvm_config_new(err)))
 		return -1;
@@ -137,7 +137,7 @@ static int add_tinyvm(struct bench *bench, const tinyvm_record *point,
 			       : "tinyvm",
 		  point);
 
-	const char *kernel = config_text(series->config, "kernel");
+	const char *kernel = setting_text(series->config, "kernel");
 
 	if (*kernel == '/')
 		snprintf(series->kernel, sizeof(series->kernel), "%s", kernel);
@@ -147,7 +147,7 @@ static int add_tinyvm(struct bench *bench, const tinyvm_record *point,
 	return 0;
 }
 
-static int add_command(struct bench *bench, const tinyvm_record *point,
+static int add_command(struct bench *bench, const struct record *point,
 		       const struct contender *rival, struct error *err)
 {
 	struct series *series = add_series(bench, point, err);
@@ -177,7 +177,7 @@ static bool wants_tinyvm(const struct request *request)
 }
 
 /* A rival is compared with the first series of its point, and that with the first of all. */
-static int add_point(struct bench *bench, const tinyvm_record *point, bool with_commands,
+static int add_point(struct bench *bench, const struct record *point, bool with_commands,
 		     struct error *err)
 {
 	const struct request *request = &bench->request;
@@ -210,7 +210,7 @@ int plan_make(struct bench *bench, struct error *err)
 		shapes *= MAX(size, 1);
 	}
 	for (size_t index = 0;; index++) {
-		AUTO_RECORD tinyvm_record point = {0};
+		AUTO_RECORD struct record point = {0};
 
 		if (!point_at(&bench->request, index, &point))
 			return 0;

@@ -68,7 +68,7 @@ void request_print_help(void)
 	     "  tinyvm bench --boot --kernel old/vmlinux,new/vmlinux --initrd init.cpio --csv");
 }
 
-int split_words(const char *line, tinyvm_record *words, struct error *err)
+int split_words(const char *line, struct record *words, struct error *err)
 {
 	wordexp_t split;
 	int failure = wordexp(line, &split, WRDE_NOCMD | WRDE_UNDEF);
@@ -84,16 +84,16 @@ int split_words(const char *line, tinyvm_record *words, struct error *err)
 	return 0;
 }
 
-char **words_to_argv(const tinyvm_record *words)
+char **words_to_argv(const struct record *words)
 {
 	size_t count = 0;
 
-	while (tinyvm_record_get(words, "word", count))
+	while (record_get(words, "word", count))
 		count++;
 	char **argv = words->entries.failed ? NULL : calloc(count + 2, sizeof(*argv));
 
 	for (size_t i = 0; argv && i < count; i++)
-		argv[i] = (char *)tinyvm_record_get(words, "word", i);
+		argv[i] = (char *)record_get(words, "word", i);
 	return argv;
 }
 
@@ -127,12 +127,12 @@ static int parse_count(const char *name, const char *text, size_t low, size_t hi
 
 static int parse_timeout(struct request *request, const char *text, struct error *err)
 {
-	struct value value = {.text = text};
-	int result = value_duration(&value, err);
+	tinyvm_config *config = tinyvm_config_new(err);
+	int result = config ? tinyvm_config_set(config, "timeout", text, err) : -1;
 
-	buf_free(&value.canonical);
-	request->timeout_ms = value.number;
-	return result < 0 ? error_prefix(err, "--timeout %.80s", text) : 0;
+	request->timeout_ms = tinyvm_config_number(config, "timeout");
+	tinyvm_config_free(config);
+	return result < 0 ? error_set(err, err->code, "--%s", err->text) : 0;
 }
 
 static int take_sweep(struct request *request, const char *name, const char *list,
@@ -253,7 +253,7 @@ static int take_option(struct parser *parser, const char *word)
 		return error_set(parser->err, EINVAL,
 				 "bench has no option %.80s; see `tinyvm bench --help`", word);
 	return error_set(parser->err, EINVAL, "unknown option --%s; did you mean --%s?", name,
-			 nearest_name(name, option_name, NULL));
+			 text_nearest(name, option_name, NULL));
 }
 
 /* Stops at the command. */

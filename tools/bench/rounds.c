@@ -56,10 +56,9 @@ static char **argv_with(const struct series *series, char *option)
 
 static void take_timeline(const char *path, uint64_t spawned_ns, struct sample *sample)
 {
-	AUTO_BUF struct buf json = {0};
+	json_auto_t *timeline = json_load_file(path, 0, NULL);
 
-	if (io_read_file(AT_FDCWD, path, MIB, &json) == 0 && buf_size(&json))
-		sample_add_timeline(sample, (const char *)buf_data(&json), spawned_ns);
+	sample_add_timeline(sample, timeline, spawned_ns);
 	unlink(path);
 }
 

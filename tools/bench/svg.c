@@ -254,7 +254,7 @@ static void draw_spread(struct canvas *canvas, const struct bench *bench)
 
 static void draw_title(struct canvas *canvas, const struct bench *bench)
 {
-	const tinyvm_record *host = &bench->host;
+	const struct record *host = &bench->host;
 	const char *clock = record_text(host, "clock");
 	char words[BENCH_TEXT_BYTES];
 

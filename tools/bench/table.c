@@ -103,7 +103,7 @@ static void put_kernels(struct buf *out, const struct bench *bench)
 
 void report_table(const struct bench *bench, struct buf *out)
 {
-	const tinyvm_record *host = &bench->host;
+	const struct record *host = &bench->host;
 	int width = 0;
 
 	for (size_t i = 0; i < bench->series_count; i++)

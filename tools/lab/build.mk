@@ -4,7 +4,7 @@ RELAY_SOURCES := $(addprefix tools/lab/,relay.c emulator.c job.c link.c)
 ifdef CROSS
 # The relay stays outside the lab, so it is for this machine.
 PRODUCTS += $(LIBEXEC)/lab-relay
-$(LIBEXEC)/lab-relay: $(RELAY_SOURCES) $(addprefix common/,buf.c error.c frame.c io.c) \
+$(LIBEXEC)/lab-relay: $(RELAY_SOURCES) $(addprefix common/,buf.c error.c frame.c io.c text.c) \
 		$(wildcard tools/lab/*.h common/*.h)
 	@mkdir -p $(@D)
 	$(call say,CC)$(BUILD_CC) $(LANGUAGE) $(WARNINGS) -O1 -o $@ $(filter %.c,$^)

@@ -1,4 +1,4 @@
-/* allow and port, and what `run` says about denied names and published ports. */
+/* allow, deny and port, and what `run` says about denied names and published ports. */
 #include <string.h>
 
 #include "tools/tinyvm/cli.h"
@@ -12,6 +12,21 @@ int run_allow(struct invocation *call, struct error *err)
 			return -1;
 	}
 	return vm ? 0 : -1;
+}
+
+/* One rule that is not on the list does not keep the others on it. */
+int run_deny(struct invocation *call, struct error *err)
+{
+	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
+	int status = vm ? 0 : -1;
+
+	for (size_t i = 1; vm && i < call->operand_count; i++) {
+		if (tinyvm_deny(vm, call->operands[i], err) < 0) {
+			say_error(err);
+			status = STATUS_FAILED;
+		}
+	}
+	return status;
 }
 
 int run_port(struct invocation *call, struct error *err)
@@ -50,7 +65,8 @@ static bool was_allowed_since(const tinyvm_record *outcome, const char *rule)
 
 void access_report_denials(const struct invocation *call, tinyvm *vm, const tinyvm_record *outcome)
 {
-	bool kept = tinyvm_config_get(call->config, "name", 0) &&
+	bool kept = (tinyvm_config_get(call->config, "name", 0) ||
+		     tinyvm_config_number(call->config, "per-project")) &&
 		    !tinyvm_config_number(call->config, "rm");
 	AUTO_BUF struct buf rules = {0};
 	const char *rule;

@@ -26,7 +26,7 @@ bool args_option_at(const struct subcommand *subcommand, size_t index, tinyvm_op
 
 bool args_has(const struct invocation *call, const char *own_option)
 {
-	return tinyvm_record_get(&call->own, own_option, 0);
+	return record_get(&call->own, own_option, 0);
 }
 
 static const char *option_name(size_t index, void *context)
@@ -72,8 +72,9 @@ static int take_long(struct parser *parser, const char *word)
 		if (!strcmp(name, option.name) || (option.alias && !strcmp(name, option.alias)))
 			return take(parser, &option, equals ? equals + 1 : NULL);
 	}
-	const char *nearest =
-		option_find(name) ? NULL : nearest_name(name, option_name, (void *)subcommand);
+	const char *nearest = tinyvm_option_named(name)
+				      ? NULL
+				      : text_nearest(name, option_name, (void *)subcommand);
 
 	if (nearest)
 		return error_set(parser->err, EINVAL, "unknown option --%.80s; did you mean --%s?",
@@ -135,7 +136,8 @@ static int take_words(struct parser *parser)
 	return 0;
 }
 
-int args_apply(struct invocation *call, struct error *err)
+/* Applies what was typed to the config: every --config first, wherever it stood. */
+static int args_apply(struct invocation *call, struct error *err)
 {
 	struct record_entry entry;
 

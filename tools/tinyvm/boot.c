@@ -87,16 +87,16 @@ static void judge(const tinyvm_config *config, tinyvm *vm, struct ending *ending
 	if (tinyvm_config_number(config, "until-marker") &&
 	    !tinyvm_record_get(outcome, "time.boot_marker", 0)) {
 		error_set(&ending->text, ECONNRESET, "no boot marker was written: %s",
-			  record_text(outcome, "message"));
+			  answer_text(outcome, "message"));
 		return;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(ordinary); i++) {
-		if (!strcmp(record_text(outcome, "reason"), ordinary[i]))
+		if (!strcmp(answer_text(outcome, "reason"), ordinary[i]))
 			*ending = (struct ending){.reason = ordinary[i]};
 	}
 	if (!ending->reason)
-		error_set(&ending->text, (int)record_number(outcome, "code"), "%s",
-			  record_text(outcome, "message"));
+		error_set(&ending->text, (int)answer_number(outcome, "code"), "%s",
+			  answer_text(outcome, "message"));
 }
 
 int run_boot(struct invocation *call, struct error *err)
@@ -121,7 +121,7 @@ int run_boot(struct invocation *call, struct error *err)
 	if (console.stdin_open && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)) {
 		console.keys.keys = tinyvm_config_number(call->config, "detach-keys");
 		if (console.keys.keys)
-			say("%s stops the machine", config_text(call->config, "detach-keys"));
+			say("%s stops the machine", setting_text(call->config, "detach-keys"));
 		terminal_enter_raw();
 	}
 	relay_console(&console, vm, &ending);
@@ -133,6 +133,6 @@ int run_boot(struct invocation *call, struct error *err)
 	if (!ending.reason)
 		judge(call->config, vm, &ending);
 	else if (tinyvm_stop(vm, 0, err) < 0)
-		say("%s", err->text);
+		say_error(err);
 	return report_ending(call, vm, &ending, NULL);
 }

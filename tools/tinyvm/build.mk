@@ -1,4 +1,4 @@
-# The tinyvm command.
+# The tinyvm command. Like any embedder, it has only the library's public symbols.
 
-$(eval $(call program,$(BIN)/tinyvm,$(wildcard tools/tinyvm/*.c),$$(call static_if_possible,inih m)))
-$(BIN)/tinyvm: $(OBJ)/sandbox.a
+$(eval $(call program,$(BIN)/tinyvm,$(wildcard tools/tinyvm/*.c),$$(call static_if_possible,inih jansson m)))
+$(BIN)/tinyvm: $(LIB)/libtinyvm.a

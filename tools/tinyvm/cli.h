@@ -1,10 +1,9 @@
 /* The tinyvm command, and the map of its files. It reaches VMs only through libtinyvm. */
 #pragma once
 
-#include <stdio.h>
-
 #include "common/agent_proto.h"
-#include "sandbox/settings/config.h"
+#include "common/json.h"
+#include "tools/front.h"
 
 /* An option of the command itself, rather than a setting of a sandbox. */
 struct own_option {
@@ -15,15 +14,12 @@ struct own_option {
 struct invocation {
 	const struct subcommand *subcommand;
 	tinyvm_config *config;
-	tinyvm_record own; /* the own options that were given; a switch has the value "true" */
+	struct record own; /* the own options that were given; a switch has the value "true" */
 	char **operands;
 	size_t operand_count;
 	char **command; /* NULL-terminated, perhaps empty */
 	uint64_t started_ns;
-	tinyvm_record settings; /* as they were typed */
-	bool has_profile;
-	bool created,
-		joined; /* what `run` did to get its sandbox; neither, if it started a kept one */
+	struct record settings; /* as they were typed */
 };
 
 struct subcommand {
@@ -45,8 +41,6 @@ const struct subcommand *subcommand_at(size_t index);
 /* args.c. Returns 1 if --help was asked for. */
 int args_parse(struct invocation *call, char **argv, struct error *err);
 bool args_has(const struct invocation *call, const char *own_option);
-/* Applies what was typed to the config: every --config first, wherever it stood. */
-int args_apply(struct invocation *call, struct error *err);
 /* The subcommand's options of both kinds, in one form. False after the last. */
 bool args_option_at(const struct subcommand *subcommand, size_t index, tinyvm_option *option);
 
@@ -55,24 +49,15 @@ void help_overview(FILE *out);
 void help_group(const struct subcommand *group);
 void help_subcommand(const struct subcommand *subcommand);
 
-/* main.c */
+/* output.c */
 void say(const char *format, ...) PRINTF_LIKE(1);
+void say_error(const struct error *err);
 int print_json(const tinyvm_record *record, struct error *err);
+int print_json_value(const json_t *value, struct error *err);
 /* Writes text that may come from anywhere, without letting it drive the terminal. */
 void print_safely(const char *text);
-
-static inline void close_vm(tinyvm **vm)
-{
-	tinyvm_close(*vm);
-}
-
-static inline void free_record(tinyvm_record **record)
-{
-	tinyvm_record_free(*record);
-}
-
-#define AUTO_VM __attribute__((cleanup(close_vm)))
-#define AUTO_ANSWER __attribute__((cleanup(free_record)))
+/* Likewise, quoted as a shell would take it. */
+void print_word(const char *word);
 
 typedef int subcommand_fn(struct invocation *call, struct error *err);
 
@@ -80,19 +65,12 @@ typedef int subcommand_fn(struct invocation *call, struct error *err);
 subcommand_fn run_run, run_exec, run_attach;
 /* NULL gives 0. */
 int parse_session(const char *text, uint32_t *session, struct error *err);
-/* Adds NAME=VALUE unless the user has set NAME. */
-int add_default_variable(tinyvm_config *config, const char *pair, struct error *err);
+/* sessions.c */
+subcommand_fn run_ps, run_signal;
 /* access.c */
-subcommand_fn run_allow, run_port;
+subcommand_fn run_allow, run_deny, run_port;
 void access_report_ports(tinyvm *vm);
 void access_report_denials(const struct invocation *call, tinyvm *vm, const tinyvm_record *outcome);
-/* profile.c. Mirrors are slow to find, so they are added only to a sandbox that is being created.
- */
-int profile_apply(struct invocation *call, struct error *err);
-int profile_add_mirrors(tinyvm_config *config, struct error *err);
-void profile_announce(const struct invocation *call, const char *sandbox, const char *remark);
-/* project.c */
-tinyvm *project_sandbox(struct invocation *call, struct error *err);
 /* boot.c */
 subcommand_fn run_boot;
 /* manage.c */
@@ -110,11 +88,14 @@ struct listing {
 	tinyvm_record *(*list)(struct error *err);
 	tinyvm_record *(*inspect)(const char *name, struct error *err);
 	const char *heading;
-	void (*print_row)(const tinyvm_record *facts, int name_width);
+	/* `facts` is NULL if they cannot be read. */
+	void (*print_row)(const tinyvm_record *facts);
 };
 
 int show_list(const struct invocation *call, const struct listing *listing, struct error *err);
 #define SIZE_TEXT_BYTES 16
+/* How long ago that was, as in 5m; or "-" for 0. */
+const char *age_text(uint64_t since_s, char text[SIZE_TEXT_BYTES]);
 const char *size_text(uint64_t size_bytes, char text[SIZE_TEXT_BYTES]);
 /* snapshot.c */
 subcommand_fn run_fork, run_snapshot_create, run_snapshot_ls, run_snapshot_inspect,
@@ -145,7 +126,7 @@ void report_warnings(tinyvm *vm);
 
 /* timeline.c: prints the table, or with `json` fills that in. */
 void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
-		     const tinyvm_record *initcalls, tinyvm_record *json);
+		     const tinyvm_record *initcalls, struct record *json);
 
 /* stream.c: joins a command to our stdin, stdout, stderr and signals, until it ends or detaches. */
 void stream_command(const struct invocation *call, tinyvm *vm, tinyvm_command *command,

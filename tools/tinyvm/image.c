@@ -66,7 +66,7 @@ static int print_name(tinyvm_record *facts)
 {
 	if (end_work(facts ? 0 : -1) < 0)
 		return -1;
-	puts(record_text(facts, "name"));
+	puts(answer_text(facts, "name"));
 	tinyvm_record_free(facts);
 	return 0;
 }
@@ -95,21 +95,18 @@ int run_image_export(struct invocation *call, struct error *err)
 	return end_work(tinyvm_image_export(vm, call->operands[1], show_progress, NULL, err));
 }
 
-static void print_row(const tinyvm_record *facts, int name_width)
+static void print_row(const tinyvm_record *facts)
 {
 	char stored[SIZE_TEXT_BYTES], disk[SIZE_TEXT_BYTES], date[16] = "-";
-	time_t created = (time_t)record_number(facts, "created");
+	time_t created = (time_t)answer_number(facts, "created");
 	const struct tm *day = created ? localtime(&created) : NULL;
 
 	if (day)
 		strftime(date, sizeof(date), "%F", day);
-	printf("%-*s  %7s  %7s  %-10s  %-6s  ", name_width, record_text(facts, "name"),
-	       size_text(record_number(facts, "stored_bytes"), stored),
-	       size_text(record_number(facts, "disk_bytes"), disk), date,
-	       strcmp(record_text(facts, "in_use"), "true") ? "no" : "yes");
-	print_safely(created			      ? record_text(facts, "source")
-		     : *record_text(facts, "message") ? "(unreadable)"
-						      : "(shipped)");
+	printf("%7s  %7s  %-10s  %-6s  ", size_text(answer_number(facts, "stored_bytes"), stored),
+	       size_text(answer_number(facts, "disk_bytes"), disk), date,
+	       strcmp(answer_text(facts, "in_use"), "true") ? "no" : "yes");
+	print_safely(created ? answer_text(facts, "source") : facts ? "(shipped)" : "(unreadable)");
 	putchar('\n');
 }
 

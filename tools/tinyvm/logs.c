@@ -8,7 +8,6 @@
 #include "tools/tinyvm/cli.h"
 
 #define MAX_LINE_BYTES (16 * KIB)
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%"
 #define ESCAPE '\033'
 
 struct view {
@@ -83,22 +82,14 @@ static void take_byte(struct view *view, char byte)
 	}
 }
 
-/* As a shell would take it. */
 static void print_arguments(const tinyvm_event *entry)
 {
 	for (size_t at = 0, length; at < entry->size; at += length + 1) {
 		length = strnlen(entry->data + at, entry->size - at);
 		AUTO_FREE char *word = strndup(entry->data + at, length);
 
-		if (!word)
-			return;
-		const char *quote = length && strspn(word, PLAIN_CHARACTERS) == length ? "" : "'";
-
-		text_make_printable(word, length);
-		printf("%s%s", at ? " " : "", quote);
-		for (const char *letter = word; *letter; letter++)
-			printf(*letter == '\'' ? "'\\%c'" : "%c", *letter);
-		fputs(quote, stdout);
+		fputs(at ? " " : "", stdout);
+		print_word(word ? word : "");
 	}
 	puts(entry->size ? "" : "(a shell)");
 }
@@ -112,7 +103,9 @@ static void print_remark(uint64_t time_ns, const tinyvm_event *entry)
 		print_arguments(entry);
 		return;
 	}
-	if (entry->type == TINYVM_SKIPPED)
+	if (entry->type == TINYVM_SKIPPED && !entry->session)
+		printf("the log was rotated, and some entries may be missing here");
+	else if (entry->type == TINYVM_SKIPPED)
 		printf("%zu bytes of output left out", entry->size);
 	else if (entry->type == TINYVM_EXITED)
 		printf("exit %d%s%s%s", entry->status,

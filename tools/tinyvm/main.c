@@ -1,39 +1,9 @@
 /* Picks the subcommand, runs it, and turns its error into one line and status 125. */
 #include <fcntl.h>
-#include <stdarg.h>
+#include <limits.h>
 #include <string.h>
 
-#include "sandbox/settings/install.h"
 #include "tools/tinyvm/cli.h"
-
-void say(const char *format, ...)
-{
-	char text[2 * ERROR_TEXT_BYTES];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	text_make_printable(text, strlen(text));
-	fprintf(stderr, "tinyvm: %s\n", text);
-}
-
-void print_safely(const char *text)
-{
-	AUTO_FREE char *copy = strdup(text);
-
-	if (!copy)
-		return;
-	text_make_printable(copy, strlen(copy));
-	fputs(copy, stdout);
-}
-
-int print_json(const tinyvm_record *record, struct error *err)
-{
-	AUTO_FREE char *json = tinyvm_record_json(record, err);
-
-	return json && puts(json) != EOF ? 0 : json ? error_sys(err, "cannot write to stdout") : -1;
-}
 
 static const char *subcommand_name(size_t index, void *context)
 {
@@ -49,7 +19,7 @@ static const struct subcommand *find_subcommand(const char *name, struct error *
 	}
 	error_set(err, EINVAL,
 		  "unknown command '%.80s'; did you mean '%s'? `tinyvm --help` lists them", name,
-		  nearest_name(name, subcommand_name, NULL));
+		  text_nearest(name, subcommand_name, NULL));
 	return NULL;
 }
 
@@ -71,7 +41,7 @@ static const struct subcommand *find_member(const struct subcommand *group, cons
 		error_set(
 			err, EINVAL,
 			"unknown command '%s %.80s'; did you mean '%s'? `tinyvm %s --help` lists them",
-			group->name, word, nearest_name(word, member_name, (void *)group),
+			group->name, word, text_nearest(word, member_name, (void *)group),
 			group->name);
 	else
 		error_set(err, EINVAL, "%s needs a command; `tinyvm %s --help` lists them",
@@ -87,9 +57,10 @@ static bool asks_for_help(const char *word)
 /* Such a subcommand adds nothing to the start-up of the others. */
 static int run_elsewhere(char **argv, struct error *err)
 {
-	char prefix[PATH_MAX], path[PATH_MAX + 64];
+	AUTO_FREE char *prefix = tinyvm_prefix(err);
+	char path[PATH_MAX + 64];
 
-	if (install_prefix(prefix, err) < 0)
+	if (!prefix)
 		return -1;
 	snprintf(path, sizeof(path), "%s/libexec/tinyvm/tinyvm-%.32s", prefix, argv[0]);
 	argv[0] = path;
@@ -152,6 +123,6 @@ int main(int argc, char **argv)
 	if (status >= 0 && (fflush(stdout) == EOF || ferror(stdout)))
 		status = error_sys(&err, "cannot write to stdout");
 	if (status < 0)
-		say("%s", err.text);
+		say_error(&err);
 	return status < 0 ? STATUS_FAILED : status;
 }

@@ -14,7 +14,7 @@ static int for_each_name(const struct invocation *call, action_fn *action, struc
 		AUTO_VM tinyvm *vm = tinyvm_open(call->operands[i], err);
 
 		if (!vm || action(call, vm, err) < 0) {
-			say("%s", err->text);
+			say_error(err);
 			status = STATUS_FAILED;
 		}
 	}
@@ -28,7 +28,7 @@ int for_each_operand(const struct invocation *call,
 
 	for (size_t i = 0; i < call->operand_count; i++) {
 		if (action(call->operands[i], err) < 0) {
-			say("%s", err->text);
+			say_error(err);
 			status = STATUS_FAILED;
 		}
 	}
@@ -66,9 +66,9 @@ static int check_orderly(tinyvm *vm, struct error *err)
 
 	if (!outcome)
 		return err->code == ENOENT ? 0 : -1;
-	if (record_number(outcome, "code"))
+	if (answer_number(outcome, "code"))
 		return error_set(err, EIO, "sandbox '%s': %s", tinyvm_name(vm),
-				 record_text(outcome, "message"));
+				 answer_text(outcome, "message"));
 	return 0;
 }
 
@@ -143,7 +143,7 @@ int run_wait(struct invocation *call, struct error *err)
 		return check_orderly(vm, err);
 	AUTO_ANSWER tinyvm_record *outcome = tinyvm_outcome(vm, err);
 
-	return outcome ? (int)record_number(outcome, "main_status") : -1;
+	return outcome ? (int)answer_number(outcome, "main_status") : -1;
 }
 
 int run_prune(struct invocation *call, struct error *err)

@@ -4,6 +4,18 @@
 #include "tools/tinyvm/cli.h"
 #include "tools/tinyvm/terminal.h"
 
+/* Adds NAME=VALUE unless the user has set NAME. */
+static int add_default_variable(tinyvm_config *config, const char *pair, struct error *err)
+{
+	const char *own;
+
+	for (size_t i = 0; (own = tinyvm_config_get(config, "env", i)); i++) {
+		if (!strncmp(own, pair, strcspn(pair, "=") + 1))
+			return 0;
+	}
+	return tinyvm_config_set(config, "env", pair, err);
+}
+
 /* The terminal is ours, but an image knows best which locales it has. */
 static int pass_on(tinyvm_config *config, const char *pair, bool has_terminal, struct error *err)
 {
@@ -23,17 +35,6 @@ static int copy_window(tinyvm_config *config, struct error *err)
 		return 0;
 	snprintf(text, sizeof(text), "%ux%u", window.ws_row, window.ws_col);
 	return tinyvm_config_set(config, "tty-size", text, err);
-}
-
-int add_default_variable(tinyvm_config *config, const char *pair, struct error *err)
-{
-	const char *own;
-
-	for (size_t i = 0; (own = tinyvm_config_get(config, "env", i)); i++) {
-		if (!strncmp(own, pair, strcspn(pair, "=") + 1))
-			return 0;
-	}
-	return tinyvm_config_set(config, "env", pair, err);
 }
 
 /* What a command takes from where it is typed. None of it is stored with the sandbox. */
@@ -78,13 +79,15 @@ static void execute(struct invocation *call, tinyvm *vm, struct ending *ending)
 
 /* A sandbox that could not do what it was made for goes again, so that the same command can be
  * retried. */
-static void finish_detached(const struct invocation *call, tinyvm *vm, struct ending *ending)
+static void finish_detached(tinyvm *vm, struct ending *ending)
 {
+	tinyvm_origin origin = tinyvm_origin_of(vm);
 	struct error ignored;
 
 	if (ending->status == 0)
 		puts(tinyvm_name(vm));
-	else if (!call->joined && tinyvm_stop(vm, 0, &ignored) == 0 && call->created)
+	else if (origin != TINYVM_JOINED && tinyvm_stop(vm, 0, &ignored) == 0 &&
+		 origin == TINYVM_CREATED)
 		tinyvm_remove(vm, &ignored);
 }
 
@@ -101,15 +104,52 @@ static void finish_attached(tinyvm *vm, struct ending *ending)
 	int stopped = cut_short ? tinyvm_stop(vm, 0, &err) + 1 : tinyvm_release(vm, &err);
 
 	if (stopped < 0 || (cut_short && !stopped))
-		say("%s", err.text);
+		say_error(&err);
 	else if (!stopped && strcmp(ending->reason, "detached") != 0)
 		say("sandbox '%s' has other commands running, and stops with the last of them",
 		    tinyvm_name(vm));
 }
 
+static void describe_origin(tinyvm *vm, struct buf *line)
+{
+	struct error ignored;
+	const char *key;
+	size_t count = 0;
+
+	if (tinyvm_origin_of(vm) == TINYVM_JOINED)
+		buf_printf(line, " (joined)");
+	if (tinyvm_origin_of(vm) != TINYVM_REUSED)
+		return;
+	AUTO_ANSWER tinyvm_record *outcome = tinyvm_outcome(vm, &ignored);
+
+	buf_printf(line, " (kept");
+	for (; outcome && (key = tinyvm_record_get(outcome, "changed", count)); count++)
+		buf_printf(line, count ? ", --%s" : ", and now differs in --%s", key);
+	buf_printf(line, ")");
+}
+
+static void announce_profile(const tinyvm_config *config, tinyvm *vm)
+{
+	const char *profile = tinyvm_config_get(config, "profile", 0), *secret;
+	AUTO_BUF struct buf line = {0};
+
+	if (!profile)
+		return;
+	buf_printf(&line, "profile %s: sandbox %s", profile, tinyvm_name(vm));
+	describe_origin(vm, &line);
+	if (tinyvm_config_number(config, "workspace"))
+		buf_printf(&line, ", this directory is /workspace");
+	buf_printf(&line, ", network: %s",
+		   tinyvm_config_number(config, "allow-list") ? "allow-list"
+							      : setting_text(config, "net"));
+	for (size_t i = 0; (secret = tinyvm_config_get(config, "secret", i)); i++)
+		buf_printf(&line, ", %.*s stays on the host", (int)strcspn(secret, "@"), secret);
+	say("%s (--profile none turns it off)", buf_data(&line));
+}
+
 int run_run(struct invocation *call, struct error *err)
 {
-	if (profile_apply(call, err) < 0)
+	if (tinyvm_config_resolve(call->config, call->command[0], err) < 0)
 		return -1;
 	tinyvm_config *config = call->config;
 	bool detach = tinyvm_config_number(config, "detach");
@@ -130,10 +170,12 @@ int run_run(struct invocation *call, struct error *err)
 				 "--timeline runs to the VM's end, so it cannot go with --detach");
 	if (report_prepare(call, err) < 0)
 		return -1;
-	AUTO_VM tinyvm *vm = project_sandbox(call, &ending.text);
+	AUTO_VM tinyvm *vm = tinyvm_create(config, TINYVM_NO_WAIT | TINYVM_OWN_BOOT, &ending.text);
 
 	if (!vm)
 		return report_ending(call, NULL, &ending, NULL);
+	report_warnings(vm);
+	announce_profile(config, vm);
 	AUTO_FREE const char **argv =
 		tinyvm_image_command(vm, (const char *const *)call->command, config, &ending.text);
 
@@ -150,10 +192,10 @@ int run_run(struct invocation *call, struct error *err)
 		execute(call, vm, &ending);
 	if (ending.reason && tinyvm_config_number(config, "initcalls") &&
 	    !(initcalls = tinyvm_initcalls(vm, err)))
-		say("%s", err->text);
+		say_error(err);
 	if (detach)
-		finish_detached(call, vm, &ending);
-	else if (!call->joined)
+		finish_detached(vm, &ending);
+	else if (tinyvm_origin_of(vm) != TINYVM_JOINED)
 		finish_attached(vm, &ending);
 	return report_ending(call, vm, &ending, initcalls);
 }
@@ -180,9 +222,10 @@ int parse_session(const char *text, uint32_t *session, struct error *err)
 
 	*session = (uint32_t)number;
 	if (text && (*text < '1' || *text > '9' || *end || number > UINT32_MAX))
-		return error_set(err, EINVAL,
-				 "'%.80s' is not a session's number; `tinyvm logs` shows them",
-				 text);
+		return error_set(
+			err, EINVAL,
+			"'%.80s' is not a session's number; `tinyvm ps` and `tinyvm logs` show them",
+			text);
 	return 0;
 }
 

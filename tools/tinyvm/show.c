@@ -19,73 +19,82 @@ static tinyvm_record *inspect_sandbox(const char *name, struct error *err)
 	return vm ? tinyvm_inspect(vm, err) : NULL;
 }
 
-/* What cannot be read is still listed. NULL if it has just gone. */
-static tinyvm_record *describe(const struct listing *listing, const char *name, struct error *err)
+const char *age_text(uint64_t since_s, char text[SIZE_TEXT_BYTES])
 {
-	tinyvm_record *facts = listing->inspect(name, err);
-	AUTO_RECORD tinyvm_record broken = {0};
+	static const struct {
+		uint64_t seconds;
+		char letter;
+	} units[] = {{86400, 'd'}, {3600, 'h'}, {60, 'm'}, {1, 's'}};
+	uint64_t now_s = clock_ns(CLOCK_REALTIME) / NS_PER_S, age_s = now_s - MIN(since_s, now_s);
+	size_t unit = 0;
 
-	if (facts || err->code == ENOENT)
-		return facts;
-	say("%s", err->text);
-	record_add(&broken, RECORD_TEXT, "name", name);
-	record_add(&broken, RECORD_TEXT, "state", "unknown");
-	record_add(&broken, RECORD_TEXT, "message", err->text);
-	return record_export(&broken, err);
+	/* The largest unit of which it is at least two. */
+	while (unit < ARRAY_SIZE(units) - 1 && age_s < 2 * units[unit].seconds)
+		unit++;
+	snprintf(text, SIZE_TEXT_BYTES, "%u%c", (unsigned)(age_s / units[unit].seconds),
+		 units[unit].letter);
+	return since_s ? text : "-";
 }
 
-static void print_row(const tinyvm_record *facts, int name_width)
+static void print_row(const tinyvm_record *facts)
 {
-	uint64_t now = clock_ns(CLOCK_REALTIME) / NS_PER_S;
-	uint64_t since = MAX(record_number(facts, "started"), record_number(facts, "ended"));
-	uint64_t age = now - MIN(since, now);
-	uint64_t unit = age < 120 ? 1 : age < 7200 ? 60 : age < 172800 ? 3600 : 86400;
-	char text[32] = "-";
+	char age[SIZE_TEXT_BYTES];
 
-	if (since)
-		snprintf(text, sizeof(text), "%" PRIu64 "%c", age / unit,
-			 unit == 1	? 's'
-			 : unit == 60	? 'm'
-			 : unit == 3600 ? 'h'
-					: 'd');
-	printf("%-*s  %-10s  %5s  %4s  %6s  %8" PRIu64 "  ", name_width, record_text(facts, "name"),
-	       record_text(facts, "state"), text, record_text(facts, "settings.cpus"),
-	       record_text(facts, "settings.mem"), record_number(facts, "sessions"));
-	print_safely(record_text(facts, "settings.image"));
+	printf("%-10s  %5s  %4s  %6s  %8" PRIu64 "  ",
+	       facts ? answer_text(facts, "state") : "unknown",
+	       age_text(MAX(answer_number(facts, "started"), answer_number(facts, "ended")), age),
+	       answer_text(facts, "settings.cpus"), answer_text(facts, "settings.mem"),
+	       answer_number(facts, "sessions"));
+	print_safely(answer_text(facts, "settings.image"));
 	putchar('\n');
+}
+
+/* `failure` says why there are no facts, if there are none. */
+static int add_to_json(json_t *list, const char *name, const tinyvm_record *facts,
+		       struct error *failure)
+{
+	AUTO_FREE char *text = facts ? tinyvm_record_json(facts, failure) : NULL;
+	json_t *item = text ? json_loads(text, 0, NULL)
+			    : json_pack("{so ss ss}", "name", json_of_text(name), "state",
+					"unknown", "message", failure->text);
+
+	return json_array_append_new(list, item) < 0 ? error_set(failure, ENOMEM, "out of memory")
+						     : 0;
 }
 
 int show_list(const struct invocation *call, const struct listing *listing, struct error *err)
 {
 	AUTO_ANSWER tinyvm_record *names = listing->list(err);
 	bool json = args_has(call, "json"), quiet = !json && args_has(call, "quiet");
-	size_t name_width = strlen("NAME"), shown = 0;
+	json_auto_t *list = json_array();
+	size_t name_width = strlen("NAME");
 	const char *name;
 
 	if (!names)
 		return -1;
-	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++)
-		name_width = MAX(name_width, strlen(name));
-	if (json)
-		putchar('[');
-	else if (!quiet)
-		printf("%-*s  %s\n", (int)name_width, "NAME", listing->heading);
 	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
-		AUTO_ANSWER tinyvm_record *facts = quiet ? NULL : describe(listing, name, err);
-		AUTO_FREE char *text = facts && json ? tinyvm_record_json(facts, err) : NULL;
-
+		name_width = MAX(name_width, strlen(name));
 		if (quiet)
 			puts(name);
-		else if (text)
-			printf("%s%s", shown++ ? ", " : "", text);
-		else if (facts && json)
-			return -1;
-		else if (facts)
-			listing->print_row(facts, (int)name_width);
 	}
-	if (json)
-		puts("]");
-	return 0;
+	if (!json && !quiet)
+		printf("%-*s  %s\n", (int)name_width, "NAME", listing->heading);
+	for (size_t i = 0; !quiet && (name = tinyvm_record_get(names, "name", i)); i++) {
+		AUTO_ANSWER tinyvm_record *facts = listing->inspect(name, err);
+
+		/* What has just gone is left out. What cannot be read is still listed. */
+		if (!facts && err->code == ENOENT)
+			continue;
+		if (!facts)
+			say_error(err);
+		if (json && add_to_json(list, name, facts, err) < 0)
+			return -1;
+		if (!json) {
+			printf("%-*s  ", (int)name_width, name);
+			listing->print_row(facts);
+		}
+	}
+	return json ? print_json_value(list, err) : 0;
 }
 
 int run_ls(struct invocation *call, struct error *err)

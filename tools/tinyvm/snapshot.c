@@ -11,11 +11,6 @@ int run_fork(struct invocation *call, struct error *err)
 
 	if (!clones)
 		return error_set(err, ENOMEM, "out of memory");
-	for (size_t i = 1; vm && i <= count; i++) {
-		if (value_name(&(struct value){.text = call->operands[i]}, err) < 0)
-			return error_prefix(err, "'%.200s' cannot name a sandbox",
-					    call->operands[i]);
-	}
 	if (!vm || tinyvm_config_set(call->config, "detach", "true", err) < 0 ||
 	    tinyvm_fork(vm, (const char *const *)call->operands + 1, count, call->config, clones,
 			err) < 0)
@@ -36,19 +31,19 @@ int run_snapshot_create(struct invocation *call, struct error *err)
 	return vm ? tinyvm_snapshot(vm, call->operands[1], err) : -1;
 }
 
-static void print_row(const tinyvm_record *facts, int name_width)
+static void print_row(const tinyvm_record *facts)
 {
 	char stored[SIZE_TEXT_BYTES], date[24] = "-";
-	time_t created = (time_t)record_number(facts, "created");
+	time_t created = (time_t)answer_number(facts, "created");
 	const struct tm *day = created ? localtime(&created) : NULL;
 
 	if (day)
 		strftime(date, sizeof(date), "%F %T", day);
-	printf("%-*s  %-19s  %4.4s  %6.12s  %7s  ", name_width, record_text(facts, "name"), date,
-	       record_text(facts, "settings.cpus"), record_text(facts, "settings.mem"),
-	       size_text(record_number(facts, "memory_bytes") + record_number(facts, "disk_bytes"),
+	printf("%-19s  %4.4s  %6.12s  %7s  ", date, answer_text(facts, "settings.cpus"),
+	       answer_text(facts, "settings.mem"),
+	       size_text(answer_number(facts, "memory_bytes") + answer_number(facts, "disk_bytes"),
 			 stored));
-	print_safely(created ? record_text(facts, "sandbox") : "(unreadable)");
+	print_safely(created ? answer_text(facts, "sandbox") : "(unreadable)");
 	putchar('\n');
 }
 

@@ -104,7 +104,9 @@ static void on_exited(struct stream *stream, const tinyvm_event *event)
 
 	ending->signal = event->signal;
 	ending->out_of_memory = event->flags & TINYVM_OUT_OF_MEMORY;
-	error_set(&ending->text, 0, "%s", event->data);
+	const struct error *failure = tinyvm_command_error(stream->command);
+
+	ending->text = failure ? *failure : (struct error){0};
 	end_with(stream, event->status,
 		 event->flags & TINYVM_TIMED_OUT ? "timeout"
 		 : event->size			 ? "not-started"

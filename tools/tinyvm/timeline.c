@@ -38,7 +38,7 @@ static void print_label(const char *key, int width)
 }
 
 static void report_phases(const struct invocation *call, const tinyvm_record *outcome,
-			  tinyvm_record *json)
+			  struct record *json)
 {
 	uint64_t previous_ns = 0;
 	char key[64];
@@ -50,7 +50,7 @@ static void report_phases(const struct invocation *call, const tinyvm_record *ou
 			"process start", 0.0);
 	for (size_t i = 0; i < ARRAY_SIZE(phases); i++) {
 		snprintf(key, sizeof(key), "time.%s", phases[i]);
-		uint64_t at_ns = record_number(outcome, key);
+		uint64_t at_ns = answer_number(outcome, key);
 
 		if (at_ns < call->started_ns)
 			continue;
@@ -68,21 +68,21 @@ static void report_phases(const struct invocation *call, const tinyvm_record *ou
 }
 
 static void report_group(const tinyvm_record *outcome, const char *prefix, const char *title,
-			 tinyvm_record *json)
+			 struct record *json)
 {
-	struct record_entry entry;
+	const char *key, *value;
 
-	for (struct reader all = record_reader(outcome); record_next(&all, &entry);) {
-		if (strncmp(entry.key, prefix, strlen(prefix)) != 0)
+	for (size_t i = 0; (key = tinyvm_record_entry(outcome, i, &value)); i++) {
+		if (strncmp(key, prefix, strlen(prefix)) != 0)
 			continue;
 		if (json) {
-			record_add(json, entry.kind, entry.key, entry.value);
+			record_add(json, RECORD_LITERAL, key, value);
 			continue;
 		}
 		fputs(title, stderr);
 		title = "";
-		print_label(entry.key + strlen(prefix), 26);
-		fprintf(stderr, " %13s\n", entry.value);
+		print_label(key + strlen(prefix), 26);
+		fprintf(stderr, " %13s\n", value);
 	}
 }
 
@@ -93,15 +93,14 @@ static int slowest_first(const void *left, const void *right)
 	return (a->duration_us < b->duration_us) - (a->duration_us > b->duration_us);
 }
 
-static void report_initcalls(const tinyvm_record *initcalls, tinyvm_record *json)
+static void report_initcalls(const tinyvm_record *initcalls, struct record *json)
 {
 	AUTO_BUF struct buf list = {0};
-	struct record_entry entry;
+	const char *name, *value;
 	char key[128];
 
-	for (struct reader all = record_reader(initcalls); record_next(&all, &entry);) {
-		struct initcall call = {strchr(entry.key, '.') + 1,
-					strtoull(entry.value, NULL, 10)};
+	for (size_t i = 0; (name = tinyvm_record_entry(initcalls, i, &value)); i++) {
+		struct initcall call = {strchr(name, '.') + 1, strtoull(value, NULL, 10)};
 
 		buf_put(&list, &call, sizeof(call));
 	}
@@ -124,7 +123,7 @@ static void report_initcalls(const tinyvm_record *initcalls, tinyvm_record *json
 }
 
 void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
-		     const tinyvm_record *initcalls, tinyvm_record *json)
+		     const tinyvm_record *initcalls, struct record *json)
 {
 	if (json) {
 		record_add(json, RECORD_TEXT, "clock", clock_name());

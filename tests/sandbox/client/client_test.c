@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "common/agent_proto.h"
+#include "common/refusals.h"
 #include "common/rule.h"
 #include "tests/sandbox/client/fake_keeper.h"
 
@@ -12,7 +13,7 @@ static tinyvm *vm;
 
 static void setup(void)
 {
-	fake_keeper_store(&(tinyvm_record){0});
+	fake_keeper_store(&(struct record){0});
 	vm = tinyvm_open("box", &check_err);
 	assert_non_null(vm);
 }
@@ -113,7 +114,7 @@ TEST(a_refusal_has_the_keepers_code_or_that_of_an_older_keeper)
 
 TEST(a_stopped_sandbox_takes_no_more_rules_than_its_broker_would)
 {
-	AUTO_RECORD tinyvm_record settings = {0};
+	AUTO_RECORD struct record settings = {0};
 	char rule[32];
 
 	record_add(&settings, RECORD_LITERAL, "allow-list", "true");
@@ -126,6 +127,93 @@ TEST(a_stopped_sandbox_takes_no_more_rules_than_its_broker_would)
 	assert_fails(tinyvm_allow(vm, "more.test", &check_err), "1024 rules");
 	assert_ok(tinyvm_allow(vm, "last.test", &check_err));
 	assert_ok(tinyvm_allow(vm, "host1.test", &check_err));
+}
+
+TEST(only_the_commands_own_hint_names_a_command)
+{
+	assert_fails(tinyvm_pause(vm, &check_err), "sandbox 'box' is not running; start it");
+	assert_int_equal(tinyvm_error_message_length(&check_err),
+			 strlen("sandbox 'box' is not running"));
+	assert_string_equal(tinyvm_error_hint(&check_err), "start it");
+	assert_string_equal(tinyvm_error_command_hint(&check_err), "`tinyvm start box` starts it");
+	fake_keeper_start(
+		&(struct fake_keeper){.answer = "ERR 28 it is full\tmake room\trun this\n"});
+	assert_fails(tinyvm_pause(vm, &check_err), "sandbox 'box': it is full; make room");
+	assert_string_equal(tinyvm_error_command_hint(&check_err), "run this");
+}
+
+static const char *rules_in_force(void)
+{
+	static char list[256];
+	tinyvm_record *facts = tinyvm_inspect(vm, &check_err);
+	const char *rule;
+
+	*list = '\0';
+	for (size_t i = 0; (rule = tinyvm_record_get(facts, "rules", i)); i++)
+		snprintf(strchr(list, '\0'), 32, "%s ", rule);
+	tinyvm_record_free(facts);
+	return list;
+}
+
+TEST(a_stopped_sandboxs_rules_are_replaced_whole_or_not_at_all_if_one_is_bad)
+{
+	AUTO_RECORD struct record settings = {0};
+
+	assert_fails(tinyvm_replace_rules(vm, (const char *[]){NULL}, &check_err), "no allow-list");
+	record_add_switch(&settings, "allow-list", true);
+	record_add(&settings, RECORD_ITEM, "allow", "old.test");
+	record_add(&settings, RECORD_ITEM, "allow", "kept.test");
+	fake_keeper_store(&settings);
+	assert_fails(tinyvm_replace_rules(vm, (const char *[]){"new.test", "http://bad", NULL},
+					  &check_err),
+		     "URL");
+	assert_string_equal(rules_in_force(), "old.test kept.test ");
+	assert_ok(tinyvm_replace_rules(vm, (const char *[]){"KEPT.test", "new.test", NULL},
+				       &check_err));
+	assert_string_equal(rules_in_force(), "kept.test new.test ");
+	assert_fails(tinyvm_deny(vm, "old.test", &check_err), "has no rule old.test");
+}
+
+TEST(a_call_that_an_older_keeper_or_agent_lacks_has_a_code_of_its_own)
+{
+	struct fake_keeper old = {.answer = "ERR " REFUSAL_UNKNOWN_VERB "\n",
+				  .commands = {FAKE_FRAMES}};
+
+	frame_put(&old.frames, AGENT_ERROR, "\x7d\0\0\0what?", sizeof("\x7d\0\0\0what?"));
+	fake_keeper_start(&old);
+	buf_free(&old.frames);
+	assert_fails(tinyvm_deny(vm, "a.test", &check_err), "older tinyvm");
+	assert_int_equal(check_err.code, ENOTSUP);
+	assert_fails(tinyvm_file_mkdir(vm, "/new", 0, NULL, &check_err), "older tinyvm");
+	assert_int_equal(check_err.code, ENOTSUP);
+}
+
+TEST(a_stream_to_a_port_loses_no_byte_that_came_behind_the_agents_answer)
+{
+	struct fake_keeper keeper = {.commands = {FAKE_FRAMES}};
+	char banner[8] = "";
+
+	frame_put(&keeper.frames, AGENT_DONE, "later fields", strlen("later fields"));
+	buf_printf(&keeper.frames, "SSH-2.0");
+	fake_keeper_start(&keeper);
+	buf_free(&keeper.frames);
+	AUTO_CLOSE int fd = tinyvm_connect_tcp(vm, 22, &check_err);
+
+	assert_int_equal(read(fd, banner, sizeof(banner) - 1), sizeof(banner) - 1);
+	assert_string_equal(banner, "SSH-2.0");
+}
+
+TEST(a_guest_that_says_nothing_or_never_stops_fails_a_file_call)
+{
+	tinyvm_config *config = tinyvm_config_new(&check_err);
+
+	assert_ok(tinyvm_config_set(config, "timeout", "1ms", &check_err));
+	fake_keeper_start(&(struct fake_keeper){.commands = {FAKE_SILENT, FAKE_FLOOD}});
+	for (int i = 0; i < 2; i++) {
+		assert_null(tinyvm_file_stat(vm, "/", 0, config, &check_err));
+		assert_int_equal(check_err.code, ETIMEDOUT);
+	}
+	tinyvm_config_free(config);
 }
 
 int main(void)

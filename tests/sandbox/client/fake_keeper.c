@@ -32,14 +32,15 @@ static void say(int fd, const char *line)
 
 static void end_run(int watch_fd, const char *message)
 {
-	AUTO_RECORD tinyvm_record outcome = {0};
+	AUTO_RECORD struct record outcome = {0};
 
 	record_add(&outcome, RECORD_TEXT, "message", message);
 	send_frame(watch_fd, KEEPER_MILESTONE + TINYVM_ENDED, buf_data(&outcome.entries),
 		   buf_size(&outcome.entries));
 }
 
-static void play_command(int fd, enum fake_command command, int watch_fd, const char *message)
+static void play_command(int fd, enum fake_command command, int watch_fd,
+			 const struct fake_keeper *script)
 {
 	static const uint8_t output[FRAME_DATA_BYTES];
 	static const uint32_t exit_fields[] = {3, 0, 0};
@@ -52,8 +53,10 @@ static void play_command(int fd, enum fake_command command, int watch_fd, const 
 		send_frame(fd, AGENT_STDOUT, "answer", strlen("answer"));
 		send_frame(fd, AGENT_EXIT, exit_fields, sizeof(exit_fields));
 	} else if (command == FAKE_END_OF_RUN) {
-		end_run(watch_fd, message);
+		end_run(watch_fd, script->message);
 		close(fd);
+	} else if (command == FAKE_FRAMES) {
+		io_send_all(fd, buf_data(&script->frames), buf_size(&script->frames));
 	}
 }
 
@@ -74,7 +77,7 @@ static _Noreturn void serve(const struct fake_keeper *script, int listener_fd)
 			if (command > script->commands && command[-1] == FAKE_END_OF_RUN)
 				end_run(watch_fd, script->message);
 		} else if (!strncmp(line, "CONNECT", strlen("CONNECT"))) {
-			play_command(fd, *command++, watch_fd, script->message);
+			play_command(fd, *command++, watch_fd, script);
 		} else {
 			say(fd, script->answer);
 		}
@@ -113,13 +116,13 @@ void fake_keepers_kill(void)
 	}
 }
 
-void fake_keeper_store(const tinyvm_record *settings)
+void fake_keeper_store(const struct record *settings)
 {
 	struct store store = {.name = "box"};
 	struct claim claim;
 
 	setenv("TINYVM_HOME", scratch_path("."), 1);
-	assert_ok(store_locate(&store, &check_err));
+	assert_ok(context_home(NULL, store.home, &check_err));
 	assert_ok(store_claim(&store, true, &claim, &check_err));
 	assert_ok(store_write_record(claim.dir_fd, STORE_SETTINGS, settings, &check_err));
 	store_release(&claim);

@@ -5,7 +5,6 @@
 #include "sandbox/keeper/keeper.h"
 #include "tests/support/check.h"
 
-struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}, .monitor_fd = -1};
 static int watcher_fd;
 
 static unsigned count_warnings(const char *part)
@@ -38,6 +37,7 @@ TEST(a_flooded_console_fills_a_capped_file_and_a_later_panic_is_still_quoted)
 	struct stat file;
 
 	assert_ok(tinyvm_config_set(&keeper.config, "console", "log", &check_err));
+	assert_ok(spec_parse(&keeper.spec, &keeper.config, &check_err));
 	assert_ok(console_attach(&launch, &check_err));
 	memset(flood, 'x', sizeof(flood));
 	for (int i = 0; i < 20; i++)
@@ -53,7 +53,7 @@ TEST(a_flooded_console_fills_a_capped_file_and_a_later_panic_is_still_quoted)
 TEST(warnings_stop_after_a_few)
 {
 	for (int i = 0; i < 1000; i++)
-		events_warn("again");
+		events_warn(&(struct error){EIO, .text = "again"});
 	assert_in_range(count_warnings("again"), 1, 32);
 }
 
@@ -64,6 +64,6 @@ int main(void)
 	if (loop_init(&keeper.loop, &check_err) < 0)
 		return EXIT_FAILURE;
 	socket_pair(SOCK_STREAM, &keepers_end, &watcher_fd);
-	events_add_watcher(keepers_end, &(struct buf){0});
+	events_add_watcher(keepers_end, &(struct buf){0}, NULL);
 	return check_run(NULL, NULL);
 }

@@ -4,8 +4,6 @@
 #include "sandbox/keeper/keeper.h"
 #include "tests/support/check.h"
 
-struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}, .monitor_fd = -1};
-
 static unsigned count_sleep_orders(int monitors_end)
 {
 	struct monitor_message message;
@@ -21,10 +19,10 @@ TEST(a_guest_is_put_to_sleep_once_for_each_time_that_it_is_asked)
 	struct launch launch = {0};
 	int monitors_end;
 
-	socket_pair(SOCK_SEQPACKET, &keeper.monitor_fd, &monitors_end);
+	socket_pair(SOCK_SEQPACKET, &monitor.fd, &monitors_end);
 	keeper.claim.dir_fd = AT_FDCWD;
-	keeper.state = RUNNING;
-	assert_ok(tinyvm_config_set(&keeper.config, "idle-pause", "1s", &check_err));
+	keeper.state = STATE_RUNNING;
+	keeper.spec.idle_pause_ms = 1000;
 	assert_ok(idle_attach(&launch, &check_err));
 	idle_confirmed(0);
 	assert_int_equal(count_sleep_orders(monitors_end), 0);

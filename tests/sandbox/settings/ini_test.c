@@ -11,7 +11,7 @@ static tinyvm_config config;
 
 static void teardown(void)
 {
-	record_clear(&config.values);
+	config_clear(&config);
 }
 
 static int read_text(const char *text)

@@ -6,7 +6,7 @@ static tinyvm_config config;
 
 static void teardown(void)
 {
-	record_clear(&config.values);
+	config_clear(&config);
 }
 
 static int set(const char *key, const char *value)
@@ -122,18 +122,18 @@ TEST(a_variable_without_a_value_is_passed_on_only_if_it_is_set)
 	unsetenv("ABSENT");
 	assert_ok(set("env", "ABSENT"));
 	assert_ok(set("env", "PRESENT"));
-	assert_string_equal(config_text(&config, "env"), "PRESENT=a=b");
+	assert_string_equal(tinyvm_config_get(&config, "env", 0), "PRESENT=a=b");
 }
 
 TEST(paths_become_absolute_and_names_stay_names)
 {
 	setenv("HOME", "/home/me", 1);
 	assert_ok(set("image", "alpine:3.19"));
-	assert_string_equal(config_text(&config, "image"), "alpine:3.19");
+	assert_string_equal(tinyvm_config_get(&config, "image", 0), "alpine:3.19");
 	assert_ok(set("image", "root.img"));
-	assert_string_equal(config_text(&config, "image"), scratch_path("root.img"));
+	assert_string_equal(tinyvm_config_get(&config, "image", 0), scratch_path("root.img"));
 	assert_ok(set("kernel", "~/vmlinux"));
-	assert_string_equal(config_text(&config, "kernel"), "/home/me/vmlinux");
+	assert_string_equal(tinyvm_config_get(&config, "kernel", 0), "/home/me/vmlinux");
 }
 
 TEST(a_merge_takes_only_the_flagged_settings_and_replaces_whole_lists)
@@ -143,10 +143,10 @@ TEST(a_merge_takes_only_the_flagged_settings_and_replaces_whole_lists)
 	assert_ok(tinyvm_config_set(&kept, "env", "OLD=1", &check_err));
 	assert_ok(set("env", "NEW=1"));
 	assert_ok(set("timeout", "1s"));
-	config_merge(&kept, &config, TINYVM_STORED);
-	assert_string_equal(config_text(&kept, "env"), "NEW=1");
-	assert_null(config_text(&kept, "timeout"));
-	record_clear(&kept.values);
+	config_copy(&kept, &config, TINYVM_STORED);
+	assert_string_equal(tinyvm_config_get(&kept, "env", 0), "NEW=1");
+	assert_null(tinyvm_config_get(&kept, "timeout", 0));
+	config_clear(&kept);
 }
 
 int main(void)

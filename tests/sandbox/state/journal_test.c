@@ -33,20 +33,22 @@ static int remark(const char *text)
 	return append(JOURNAL_REMARK, text, strlen(text));
 }
 
-static int hear(void *context, uint64_t time_ns, const tinyvm_event *entry)
-{
-	(void)context;
-	assert_true(time_ns > 0);
-	buf_printf(&heard, "%u:%.*s ", entry->session, (int)MIN(entry->size, 8), entry->data);
-	return 0;
-}
-
 static const char *read_from(const char *file, uint64_t *offset)
 {
-	AUTO_CLOSE int fd = open(file, O_RDONLY);
+	struct journal_reader reader = {open(file, O_RDONLY), .offset = *offset};
+	tinyvm_event entry;
+	uint64_t time_ns;
+	int found;
 
 	buf_free(&heard);
-	assert_ok(journal_read(fd, offset, hear, NULL, &check_err));
+	while ((found = journal_next(&reader, &time_ns, &entry, &check_err)) > 0) {
+		assert_true(time_ns > 0);
+		buf_printf(&heard, "%u:%.*s ", entry.session, (int)MIN(entry.size, 8), entry.data);
+	}
+	*offset = reader.offset;
+	close(reader.fd);
+	buf_free(&reader.in);
+	assert_ok(found);
 	return buf_size(&heard) ? (char *)buf_data(&heard) : "";
 }
 

@@ -6,8 +6,8 @@ static tinyvm_config saved, given;
 
 static void teardown(void)
 {
-	record_clear(&saved.values);
-	record_clear(&given.values);
+	config_clear(&saved);
+	config_clear(&given);
 }
 
 static void set(tinyvm_config *config, const char *key, const char *value)

@@ -4,18 +4,18 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "sandbox/state/store.h"
+#include "sandbox/images/base_copies.h"
 #include "tests/support/check.h"
 
 static struct store store;
 static struct claim claim;
-static tinyvm_record record;
+static struct record record;
 static char path[PATH_MAX];
 
 static void setup(void)
 {
 	setenv("TINYVM_HOME", "state/deep", 1);
-	assert_ok(store_locate(&store, &check_err));
+	assert_ok(context_home(NULL, store.home, &check_err));
 	snprintf(store.name, sizeof(store.name), "box");
 	assert_ok(store_claim(&store, true, &claim, &check_err));
 }
@@ -45,10 +45,10 @@ TEST(the_home_comes_from_the_first_usable_variable)
 	unsetenv("TINYVM_HOME");
 	setenv("XDG_STATE_HOME", "relative", 1);
 	setenv("HOME", "/home/me", 1);
-	assert_ok(store_locate(&store, &check_err));
+	assert_ok(context_home(NULL, store.home, &check_err));
 	assert_string_equal(store.home, "/home/me/.local/state/tinyvm");
 	unsetenv("HOME");
-	assert_fails(store_locate(&store, &check_err), "set HOME or TINYVM_HOME");
+	assert_fails(context_home(NULL, store.home, &check_err), "set HOME or TINYVM_HOME");
 }
 
 TEST(a_sandbox_is_private_and_has_one_holder_at_a_time)

@@ -58,7 +58,7 @@ static void xml_text_is_cut_between_characters(void **state)
 static void a_quoted_command_line_splits_back_into_its_words(void **state)
 {
 	static const char *const given[] = {"sh", "-c", "it's $HOME; *", "", "--mem=1G"};
-	AUTO_RECORD tinyvm_record words = {0}, again = {0};
+	AUTO_RECORD struct record words = {0}, again = {0};
 	AUTO_BUF struct buf line = {0};
 	struct error err;
 
@@ -68,7 +68,7 @@ static void a_quoted_command_line_splits_back_into_its_words(void **state)
 	escape_shell(&line, &words);
 	assert_int_equal(split_words((const char *)buf_data(&line), &again, &err), 0);
 	for (size_t i = 0; i < ARRAY_SIZE(given); i++)
-		assert_string_equal(tinyvm_record_get(&again, "word", i), given[i]);
+		assert_string_equal(record_get(&again, "word", i), given[i]);
 }
 
 int main(void)

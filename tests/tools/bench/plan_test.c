@@ -10,7 +10,7 @@
 #include "tools/bench/bench.h"
 #include "tools/bench/escape.h"
 
-static struct bench bench;
+static struct bench bench = {.prefix = ""};
 static struct error err;
 
 static int forget(void **state)
@@ -18,7 +18,7 @@ static int forget(void **state)
 	(void)state;
 	plan_free(&bench);
 	request_free(&bench.request);
-	bench = (struct bench){0};
+	bench = (struct bench){.prefix = ""};
 	return 0;
 }
 
@@ -122,7 +122,7 @@ static void bad_options_are_refused_with_the_way_out(void **state)
 	assert_refused(ARGUMENTS("--mem=128M,256"), "needs a unit");
 	assert_refused(ARGUMENTS("--cpus=1,,2"), "empty");
 	assert_refused(ARGUMENTS("--concurrency=1,x"), "whole number");
-	assert_refused(ARGUMENTS("--timeout=soon"), "--timeout soon");
+	assert_refused(ARGUMENTS("--timeout=soon"), "--timeout 'soon'");
 	assert_refused(ARGUMENTS("--json", "--csv"), "--csv=FILE");
 	assert_refused(ARGUMENTS("--detach"), "leave it out");
 	assert_refused(ARGUMENTS("--initrd=/i"), "only with --boot");

@@ -78,14 +78,22 @@ static void a_ratio_pairs_the_runs_of_a_round(void **state)
 	assert_int_equal(series[0].ratio.count, 0);
 }
 
+static void add_timeline(struct sample *sample, int origin_ns, int init_ns, int exits)
+{
+	json_auto_t *timeline = json_pack("{si s{si} s{si}}", "origin_ns", origin_ns, "phases_ns",
+					  "init", init_ns, "counters", "exits", exits);
+
+	sample_add_timeline(sample, timeline, 1000);
+}
+
 static void phases_count_from_the_spawn_to_the_last_copy_to_reach_them(void **state)
 {
 	struct sample sample;
 
 	(void)state;
 	sample_clear(&sample);
-	sample_add_timeline(&sample, "{\"origin_ns\": 1010, \"init\": 50, \"exits\": 3}", 1000);
-	sample_add_timeline(&sample, "{\"origin_ns\": 1020, \"init\": 30, \"exits\": 4}", 1000);
+	add_timeline(&sample, 1010, 50, 3);
+	add_timeline(&sample, 1020, 30, 4);
 	assert_true(sample.values[MEASURE_INIT] == 60);
 	assert_true(sample.values[MEASURE_VM_EXITS] == 7);
 	assert_true(isnan(sample.values[MEASURE_BOOT_MARKER]));

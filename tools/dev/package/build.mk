@@ -31,7 +31,8 @@ $(COMPLETION): tools/dev/package/help_to_completion.awk $(OBJ)/tinyvm.help tools
 	$(generate)
 
 $(LIB)/pkgconfig/tinyvm.pc: tools/dev/package/tinyvm.pc.in Makefile
-	$(call say,GEN)mkdir -p $(@D) && sed s/@VERSION@/$(VERSION)/ $< >$@
+	$(call say,GEN)mkdir -p $(@D) && sed -e s/@VERSION@/$(VERSION)/ \
+		-e 's/@JANSSON@/$(if $(STATIC_JANSSON),, -ljansson)/' $< >$@
 
 $(NOTICES): tools/dev/package/notices.sh tools/dev/package/origin.sh $(SHARE)/kernels/default/vmlinux $(SHARE)/images/busybox.img
 	$(call say,GEN)$< $(SHARE)/kernels/default/config $(@D)
@@ -45,7 +46,7 @@ install uninstall: export DESTDIR := $(DESTDIR)
 # A program that is linked statically cannot tell where the library came from, so the installed
 # archive is made anew with the prefix in it.
 install deb: export RELINK = $(CC) $(filter-out -MMD -MP,$(COMPILE)) -r -nostdlib sandbox/settings/install.c \
-	$(filter-out %/install.o,$(LIBRARY_OBJECTS)) $(OBJ)/common.a
+	$(filter-out %/install.o,$(LIBRARY_OBJECTS)) $(OBJ)/common.a $(STATIC_JANSSON)
 
 install: all
 	@tools/dev/package/install.sh install $(BUILD)

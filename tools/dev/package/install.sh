@@ -31,7 +31,7 @@ remove_listed() {
 make_archive() {
 	local text=${PREFIX//\\/\\\\}
 	sh -c "$RELINK \"\$@\"" sh "-DTINYVM_PREFIX=\"${text//\"/\\\"}\"" -o "$work/libtinyvm.o"
-	objcopy --localize-hidden "$work/libtinyvm.o"
+	objcopy --wildcard --keep-global-symbol='tinyvm_*' "$work/libtinyvm.o"
 	ar rcs "$work/libtinyvm.a" "$work/libtinyvm.o"
 }
 

@@ -57,8 +57,10 @@ keep_text LGPL-2.1 /usr/share/common-licenses/LGPL-2.1 /usr/share/licenses/{spdx
 		/usr/include/liburing.h
 	! grep -qx CONFIG_ARM64=y "$config" || notice libfdt BSD-2-Clause libexec/tinyvm/tinyvm-monitor \
 		https://github.com/dgibson/dtc /usr/include/libfdt.h
-	notice xxHash BSD-2-Clause 'bin/tinyvm, lib and libexec/tinyvm/tinyvm-keeper' \
+	notice xxHash BSD-2-Clause 'bin/tinyvm, lib and libexec/tinyvm' \
 		https://github.com/Cyan4973/xxHash /usr/include/xxhash.h
-	notice inih BSD-3-Clause 'bin/tinyvm and libexec/tinyvm/tinyvm-keeper' \
+	notice inih BSD-3-Clause 'bin/tinyvm and libexec/tinyvm' \
 		https://github.com/benhoyt/inih /usr/include/ini.h
+	notice Jansson MIT 'bin/tinyvm, lib/libtinyvm.a and libexec/tinyvm' \
+		https://github.com/akheron/jansson /usr/include/jansson.h
 } >"$output/NOTICES"

@@ -4,6 +4,8 @@
  * inih finds the sections and keys. It splits long lines, joins indented ones and knows nothing of
  * quotes, so it is fed each line trimmed and cut to fit, and values are taken from the whole line.
  */
+#include "sandbox/settings/ini_file.h"
+
 #include <ctype.h>
 #include <fcntl.h>
 #include <ini.h>
@@ -12,15 +14,14 @@
 #include <string.h>
 
 #include "common/io.h"
-#include "sandbox/settings/config.h"
 
 #define MAX_FILE_BYTES (4 * MIB)
-#define MAX_INCLUDE_DEPTH 8
 #define UTF8_BOM "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 struct ini {
-	tinyvm_config config; /* a copy, until all of the file is good */
+	ini_setting_fn *take;
+	void *context;
 	const char *base_dir;
 	char *rest, *line;
 	int line_number;
@@ -151,7 +152,7 @@ static int apply(struct ini *ini, const char *section, char *line)
 		*at = *at == '_' ? '-' : (char)tolower((unsigned char)*at);
 	if (clean_value(&value, !strcmp(key, "env"), ini->err) < 0)
 		return -1;
-	return config_set_at(&ini->config, key, value, ini->base_dir, ini->err);
+	return ini->take(ini->context, key, value, ini->base_dir, ini->err);
 }
 
 static int on_setting(void *context, const char *section, const char *key, const char *cut_value)
@@ -164,16 +165,13 @@ static int on_setting(void *context, const char *section, const char *key, const
 	return !ini->failed;
 }
 
-int config_read_ini(tinyvm_config *config, const char *path, struct error *err)
+int ini_file_read(const char *path, bool is_included, ini_setting_fn *take, void *context,
+		  struct error *err)
 {
 	AUTO_BUF struct buf text = {0};
 	char base_dir[PATH_MAX];
-	struct ini ini = {.config.include_depth = config->include_depth + 1,
-			  .base_dir = base_dir,
-			  .err = err};
+	struct ini ini = {take, context, base_dir, .err = err};
 
-	if (config->include_depth == MAX_INCLUDE_DEPTH)
-		return error_set(err, ELOOP, "config files include each other without end");
 	if (io_read_file(AT_FDCWD, path, MAX_FILE_BYTES, &text) < 0)
 		return error_sys(err, "cannot read config file %s", path);
 	snprintf(base_dir, sizeof(base_dir), "%.*s", (int)(strrchr(path, '/') - path), path);
@@ -183,20 +181,14 @@ int config_read_ini(tinyvm_config *config, const char *path, struct error *err)
 				 "config file %s is UTF-16, or not text; save it as UTF-8", path);
 	if (!strncmp(ini.rest, UTF8_BOM, strlen(UTF8_BOM)))
 		ini.rest += strlen(UTF8_BOM);
-	record_add_all(&ini.config.values, "", record_reader(&config->values));
-	int bad_line = ini.config.values.entries.failed
-			       ? -1
-			       : ini_parse_stream(next_line, &ini, on_setting, &ini);
+	int bad_line = ini_parse_stream(next_line, &ini, on_setting, &ini);
 
-	if (bad_line && (!ini.failed || bad_line != ini.line_number))
+	if (!bad_line)
+		return 0;
+	if (!ini.failed || bad_line != ini.line_number)
 		error_set(err, EINVAL,
 			  bad_line < 0 ? "out of memory"
 				       : "expected [sandbox], KEY = VALUE or a comment");
-	record_clear(bad_line ? &ini.config.values : &config->values);
-	if (bad_line)
-		return err->code == ELOOP && config->include_depth
-			       ? -1
-			       : error_prefix(err, "%s:%d", path, bad_line);
-	config->values = ini.config.values;
-	return 0;
+	/* A circle of files is named once, and not at each of its turns. */
+	return err->code == ELOOP && is_included ? -1 : error_prefix(err, "%s:%d", path, bad_line);
 }

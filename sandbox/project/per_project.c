@@ -1,0 +1,102 @@
+/* Names the one sandbox that a directory keeps, and joins or starts it if it exists. */
+#include <string.h>
+
+#include "sandbox/project/project.h"
+
+#define MAX_LABEL_BYTES 20
+
+static void put_label(struct buf *name, const char *text)
+{
+	for (size_t i = 0; i < MAX_LABEL_BYTES && text[i]; i++)
+		buf_printf(name, "%c", name_is_valid((char[]){'a', text[i], '\0'}) ? text[i] : '_');
+}
+
+int per_project_name(tinyvm_config *config, struct error *err)
+{
+	const char *profile = config_text(config, SETTING(profile));
+	AUTO_BUF struct buf name = {0};
+	char directory[PATH_MAX];
+
+	if (config_text(config, SETTING(name)))
+		return 0;
+	if (context_directory(config->context, directory, err) < 0)
+		return -1;
+	put_label(&name, profile ? profile : "project");
+	buf_printf(&name, "-");
+	put_label(&name, basename(directory));
+	buf_printf(&name, "-%010" PRIx64, text_hash(directory) >> 24);
+	if (name.failed)
+		return error_set(err, ENOMEM, "out of memory");
+	return config_put(config, SETTING(name), (const char *)buf_data(&name), err);
+}
+
+/* Of the sandbox's own settings; each command brings its user, directory and environment. */
+static void list_changes(const tinyvm_config *wanted, const tinyvm_config *present,
+			 struct record *changes)
+{
+	const unsigned own = TINYVM_STORED | TINYVM_FOR_RUN;
+	const struct option_entry *setting;
+
+	for (size_t i = 0; (setting = option_at(i)); i++) {
+		if ((setting->option.flags & (own | TINYVM_FOR_EXEC)) == own &&
+		    !config_same(wanted, present, setting))
+			record_add(changes, RECORD_ITEM, "changed", setting->option.name);
+	}
+}
+
+static int refuse_other_image(const char *name, const tinyvm_config *present, struct error *err)
+{
+	error_set(
+		err, EEXIST,
+		"this directory's sandbox %s differs in its image, which was %s; add --rm for a throwaway, or remove it to begin again",
+		name, record_text(&present->values, SETTING(image)->option.name));
+	return error_for_command(err, "add --rm for a throwaway, or `tinyvm rm %s` to begin again",
+				 name);
+}
+
+static int refuse_changes(const char *name, const char *state, const struct record *changes,
+			  struct error *err)
+{
+	AUTO_BUF struct buf options = {0};
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(changes); record_next(&all, &entry);)
+		buf_printf(&options, "%s--%s", buf_size(&options) ? ", " : "", entry.value);
+	return error_set(
+		err, EBUSY,
+		"this directory's sandbox %s is %s, and differs in %s; stop it first, or add --rm for a throwaway",
+		name, state, options.failed ? "its settings" : (const char *)buf_data(&options));
+}
+
+int per_project_reuse(tinyvm *vm, const tinyvm_config *config, unsigned flags, struct error *err)
+{
+	AUTO_RECORD struct record facts = {0}, changes = {0};
+	AUTO_CONFIG tinyvm_config present = {0};
+
+	if (inventory_describe(vm, &facts, err) < 0)
+		return err->code == ENOENT ? 0 : -1;
+	const char *name = tinyvm_name(vm), *state = record_text(&facts, "state");
+	bool is_stopped = !strcmp(state, "stopped");
+
+	if (!strcmp(state, "stopping"))
+		return tinyvm_wait(vm, TINYVM_ENDED, -1, err) < 0 && err->code != ENOENT ? -1 : 0;
+	record_add_group(&present.values, &facts, "settings.");
+	if (config_text(config, SETTING(image)) && !config_same(config, &present, SETTING(image)))
+		return refuse_other_image(name, &present, err);
+	list_changes(config, &present, &changes);
+	if (!is_stopped && buf_size(&changes.entries))
+		return refuse_changes(name, state, &changes, err);
+	if (!is_stopped && strcmp(state, "hibernated") != 0) {
+		unsigned run;
+
+		vm->origin = TINYVM_JOINED;
+		if (run_join(vm, &run, err) < 0)
+			return -1;
+		return flags & TINYVM_NO_WAIT ? 1 : tinyvm_wait(vm, TINYVM_READY, -1, err);
+	}
+	if (launch_again(vm, config, flags | TINYVM_REPLACE_SETTINGS, err) < 0)
+		return err->code == EBUSY ? 0 : -1;
+	vm->origin = TINYVM_REUSED;
+	record_add_all(&vm->facts, "", record_reader(&changes));
+	return 1;
+}

@@ -1,0 +1,72 @@
+/*
+ * The spec: every setting as a typed field, parsed once from a config. Each field has a row in
+ * options.c, which gives its key, its form and its default.
+ */
+#pragma once
+
+#include "common/record.h"
+#include "sandbox/tinyvm.h"
+
+struct texts {
+	const char **items;
+	size_t count;
+};
+
+enum net_mode {
+	NET_PUBLIC,
+	NET_NONE,
+	NET_TAP,
+};
+
+/* A text is NULL, and a number 0, if the setting has neither a value nor a default. */
+struct spec {
+	/* The machine. */
+	const char *name, *image, *from, *kernel, *initrd, *cmdline, *cgroup;
+	uint64_t cpus, memory_bytes, disk_bytes, boot_timeout_ms, idle_pause_ms;
+	struct texts disks, shares, hide, protect, unprotect;
+	bool rm, guest_pause;
+
+	/* Its network. */
+	const char *net, *ip, *gateway;
+	struct texts dns, publish, host_ports, secrets, cas;
+	struct texts allow, added_allow, removed_allow; /* rules.h joins them */
+	bool allow_list;
+
+	/* A command. */
+	const char *user, *workdir, *entrypoint;
+	struct texts env, added_env, fallback_env;
+	uint64_t window; /* the rows times 65536, plus the columns */
+	uint64_t timeout_ms, offset;
+	bool tty, detach, read_only;
+
+	/* Measuring. */
+	const char *console, *timeline, *dump_dtb;
+	bool initcalls, until_marker;
+
+	/* A project. */
+	const char *profile;
+	struct texts secrets_if_set;
+	bool workspace, per_project, git_identity, allow_mirrors;
+
+	/* An import. */
+	const char *tag;
+	bool insecure;
+
+	/* Worked out from `net`. */
+	enum net_mode net_mode;
+	const char *tap_name;
+
+	/* What the fields point into. */
+	struct record given;
+	const char **items;
+};
+
+struct option_entry;
+
+/* `spec` starts zeroed or parsed, and is replaced. `config` may be NULL, and may change later. */
+int spec_parse(struct spec *spec, const tinyvm_config *config, struct error *err);
+void spec_free(struct spec *spec);
+#define AUTO_SPEC __attribute__((cleanup(spec_free)))
+
+/* Whether the setting was given, rather than left to its default. */
+bool spec_has(const struct spec *spec, const struct option_entry *setting);
