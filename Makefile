@@ -102,7 +102,7 @@ run:
 	@tools/dev/build/try.sh $(BUILD)
 
 # `soak` runs the same tests at their full counts and sizes.
-# With RESUME=1 it goes on from the end-to-end modules that the last one finished.
+# With RESUME=1 it leaves out the Python tests that have passed since the last soak began.
 soak: export TINYVM_SOAK := 1
 soak: export RECORD := $(BUILD)/soak.record
 test soak:

@@ -4,8 +4,8 @@
 #   run.sh BUILD UNIT_TEST_OR_FUZZER...
 #
 # SUITES chooses among unit, image, build, lab, package and e2e. A suite that fails without naming a
-# test, or that runs none, counts as one failure. RECORD names a file that lists the end-to-end modules that have
-# passed: this run adds to it, and counts those that are there already without running them again.
+# test, or that runs none, counts as one failure. RECORD names a file that lists the Python tests that
+# have passed: this run adds to it, and counts those that are there already without running them again.
 set -uo pipefail
 
 build=$1
@@ -15,6 +15,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 chmod 755 "$work"
 mkdir -m 777 "$work/claims"
+[ -z "${RECORD:-}" ] || touch "$RECORD"
+install -m 644 "${RECORD:-/dev/null}" "$work/passed"
 
 # tally NAME STATUS PASSED FAILED
 tally() {
@@ -54,28 +56,20 @@ suite_lab() { run_bats lab; }
 suite_build() { run_bats build; }
 suite_package() { run_bats package; }
 
-record_modules() {
-	local line
+record_passes() {
+	local line name
 	while IFS= read -r line; do
 		printf '%s\n' "$line"
-		[[ $1 != e2e || $line != 'done '*', 0 failed' ]] || echo "${line#done }" >>"${RECORD:-/dev/null}"
+		read -r _ name _ <<<"$line"
+		[[ $line != 'ok '*' s)' ]] || echo "$name" >>"${RECORD:-/dev/null}"
 	done
-}
-
-take_recorded_modules() {
-	local module passed
-	while IFS=': ' read -r module passed _; do
-		mkdir "$work/claims/$module"
-		echo "ok   $module ($passed), in an earlier part of this run"
-		tally "$module" 0 "$passed" 0
-	done <"$RECORD"
 }
 
 # run_python NAME COMMAND...
 run_python() {
 	local log
 	log=$(mktemp -p "$work")
-	"${@:2}" | tee "$log" | record_modules "$1" | grep --line-buffered -vE "^($1: |done )"
+	"${@:2}" --passed "$work/passed" | tee "$log" | record_passes | grep --line-buffered -vE "^($1: |done )"
 	tally "tests/$1" "${PIPESTATUS[0]}" "$(grep -c '^ok ' "$log")" "$(grep -c '^FAIL ' "$log")"
 }
 
@@ -92,13 +86,13 @@ if ! unshare --map-root-user --mount true 2>/dev/null; then
 		"sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0" >&2
 	exit 1
 fi
-[[ $suites != *e2e* || ! -s ${RECORD:-} ]] || take_recorded_modules
 # The second lane only runs guests, and the first joins it when its own work is done.
 [[ $suites != *e2e* ]] || suite_e2e &
 for suite in $suites; do
 	case $suite in
 	unit) suite_unit ;;
 	image) suite_image ;;
+	build) suite_build ;;
 	lab) suite_lab ;;
 	package) suite_package ;;
 	e2e) suite_e2e ;;

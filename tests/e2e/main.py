@@ -1,6 +1,7 @@
-"""Runs end-to-end tests: main.py FOLDER [--claims DIR] [PATTERN...].
+"""Runs end-to-end tests: main.py FOLDER [--claims DIR] [--passed FILE] [PATTERN...].
 
 Runners that are given the same --claims folder share out the modules between them.
+Tests that the --passed file names are counted, and not run again.
 """
 
 import argparse
@@ -65,15 +66,33 @@ def may_match(path, patterns):
     return not patterns or any(all(part in text for part in re.split(r"[.*]", pattern)) for pattern in patterns)
 
 
+def each_test(suite):
+    for member in suite:
+        yield from each_test(member) if isinstance(member, unittest.TestSuite) else [member]
+
+
+def run_module(suite, report, passed_before):
+    remaining = unittest.TestSuite()
+    for test in each_test(suite):
+        if test.id() in passed_before:
+            report.passed += 1
+            print(f"ok   {test.id()} (before the interruption)", flush=True)
+        else:
+            remaining.addTest(test)
+    remaining.run(report)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--claims")
+    parser.add_argument("--passed", type=Path, default=os.devnull)
     parser.add_argument("patterns", nargs="*", help="parts of module.Class.test names")
     args = parser.parse_intermixed_args()
     sys.path.insert(0, str(args.folder))
     loader = unittest.TestLoader()
     loader.testNamePatterns = [f"*{pattern}*" for pattern in args.patterns] or None
+    passed_before = set(args.passed.read_text().split())
     passed = failed = 0
     # The longest first, so that runners finish together.
     for path in sorted(args.folder.glob("test_*.py"), key=lambda path: -path.stat().st_size):
@@ -81,7 +100,7 @@ def main():
             continue
         report = Report()
         try:
-            loader.loadTestsFromName(path.stem).run(report)
+            run_module(loader.loadTestsFromName(path.stem), report, passed_before)
         except Exception:
             report.failed += 1
             print(f"FAIL {path.stem}\n{traceback.format_exc()}", flush=True)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs end-to-end tests on a host that can boot guests: this one, or else the lab.
 #
-#   run.sh BUILD FOLDER [--claims DIR] [PATTERN...]
+#   run.sh BUILD FOLDER [--claims DIR] [--passed FILE] [PATTERN...]
 #
 # They run as an ordinary user, on a copy of the build, which also shows that the tree can be moved.
 # LAB=1 takes the lab on any host, and LAB_OPTIONS are more options for it.
