@@ -201,6 +201,17 @@ class Case(unittest.TestCase):
         terminal.start([TINYVM, *args], env={**self.env, "TERM": "xterm"}, cwd=self.scratch)
         return terminal
 
+    def assert_stays_awake(self, name, witness):
+        """Both have the same --idle-pause. The witness falls asleep twice, and the other never."""
+        def witness_sleeps():
+            self.assertEqual(self.inspect(name)["state"], "running")
+            return self.inspect(witness)["state"] == "idle"
+
+        for _ in range(2):
+            self.sh(witness, "true")
+            wait_until(witness_sleeps, "the witness to be idle")
+        self.assertEqual(self.inspect(name)["state"], "running")
+
     def assert_refused(self, args, *phrases, **options):
         """The command fails with 125, nothing on stdout, and one line that has every phrase."""
         result = self.tinyvm(*args, status=125, **options)

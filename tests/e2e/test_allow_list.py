@@ -87,6 +87,20 @@ class AllowList(NetworkCase):
         self.tinyvm("allow", self.name, "later.test")
         self.assertEqual(self.fetch("later.test"), "hello from later.test\n")
 
+    def test_a_rule_that_is_removed_cuts_its_connections_and_no_others(self):
+        self.tinyvm("allow", self.name, f"other.test:{ECHO}")
+        doomed, spared = self.open_stream("other.test", ECHO), self.open_stream(FIRST, ECHO)
+        for stream in doomed, spared:
+            stream.sendall(b"x")
+            self.assertEqual(stream.recv(1), b"x")
+        self.assert_refused(["deny", self.name, "never.test"], "never.test")
+        self.tinyvm("deny", self.name, f"other.test:{ECHO}")
+        self.assertEqual(doomed.recv(1), b"")
+        spared.sendall(b"y")
+        self.assertEqual(spared.recv(1), b"y")
+        self.assert_fails(NO_NAME, "tcp", "other.test", ECHO)
+        self.assertNotIn(f"other.test:{ECHO}", self.inspect(self.name)["rules"])
+
     def test_a_host_port_needs_no_rule(self):
         self.assertEqual(self.fetch("host.internal"), "hello from host.internal\n")
 
@@ -114,9 +128,10 @@ class Settings(NetworkCase):
                          rf"(?s)\A{NO_NAME}\n{REFUSED}\ntinyvm: .*--allow api\.test.*--allow {SECOND}:80")
         self.assert_untouched(self.world.resolver, self.world.http, self.world.second)
 
-    def test_an_added_rule_outlasts_a_restart_and_a_dead_broker_ends_the_sandbox(self):
-        self.use_own_sandbox("--name", "listed", "--allow", "other.test")
+    def test_added_and_removed_rules_outlast_a_restart_and_a_dead_broker_ends_the_sandbox(self):
+        self.use_own_sandbox("--name", "listed", "--allow", "second.test")
         self.tinyvm("allow", self.name, "api.test")
+        self.tinyvm("deny", self.name, "second.test")
         self.tinyvm("stop", self.name)
         self.tinyvm("start", self.name)
         self.assertEqual(self.fetch("api.test"), "hello from api.test\n")

@@ -28,8 +28,8 @@ def own_memory_kib(smaps, guest_kib=128 << 10):
 
 
 class Library(Case):
-    def embed(self, program, *args, **options):
-        process = subprocess.Popen([f"{BUILD}/tests/host/embed_{program}", *map(str, args), *SETTINGS],
+    def embed(self, program, *args, last=(), **options):
+        process = subprocess.Popen([f"{BUILD}/tests/host/embed_{program}", *map(str, args), *SETTINGS, *last],
                                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
                                    env=self.env, cwd=self.scratch, **options)
         self.addCleanup(self.remove_sandboxes)
@@ -121,6 +121,12 @@ class Library(Case):
 
     def test_a_detached_sandbox_boots_without_its_handle_and_a_restart_keeps_the_descriptor(self):
         self.assert_succeeds(self.embed("restarts", "kernel", "min"))
+
+    def test_files_of_the_guest_can_be_read_written_listed_and_watched_and_its_ports_reached(self):
+        self.assert_succeeds(self.embed("files", last=("kernel", "default")))
+
+    def test_slow_calls_and_the_log_can_be_awaited_in_an_event_loop(self):
+        self.assert_succeeds(self.embed("tasks", "name", "awaited"))
 
     def test_a_detached_sandbox_outlives_its_owner(self):
         process = self.embed("owner", "detach", "true", start_new_session=True)

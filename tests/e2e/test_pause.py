@@ -92,16 +92,17 @@ class Pause(Case):
                              "spin() { while :; do :; done; }; spin & a=$!; spin & echo up; cat; kill $a $!")
         spinner.stdout.readline()
         pids = self.inspect(self.vm)["pids"].values()
-        self.tinyvm("pause", self.vm)
-        spinner.stdin.write(b"typed meanwhile")
-        spinner.stdin.flush()
-        self.host.sh("echo frame | socat -u - UDP-SENDTO:192.0.2.2:9")
 
         def rests():
             before = work_done(pids)
             time.sleep(2)
             return work_done(pids) == before
 
+        wait_until(lambda: not rests(), "the spinning to show")
+        self.tinyvm("pause", self.vm)
+        spinner.stdin.write(b"typed meanwhile")
+        spinner.stdin.flush()
+        self.host.sh("echo frame | socat -u - UDP-SENDTO:192.0.2.2:9")
         wait_until(rests, "two seconds in which no thread runs")
         self.tinyvm("resume", self.vm)
         self.assertEqual(spinner.communicate(timeout=PATIENCE), (b"typed meanwhile", b""))

@@ -76,12 +76,34 @@ class Shipped(ProfileCase):
         self.assert_refused(["run", *LEAN, "--hide", ".env", IMAGE], "is running", "differs in --hide", "--rm",
                             cwd=self.project)
         self.assert_refused(["run", *LEAN, "busybox"], "differs in its image", cwd=self.project)
-        second, _ = start(f"while test -e /proc/{first_shell}; do sleep 0.2; done; sleep 3; echo alone")
+        second, _ = start(f"while test -e /proc/{first_shell}; do sleep 0.2; done; echo orphaned; cat")
         first.kill()
-        output, remarks = second.communicate(timeout=PATIENCE)
+        self.assertEqual(second.stdout.readline(), b"orphaned\n")
+        self.assertEqual(self.inspect(self.tinyvm("ls", "-q").stdout.strip())["state"], "running")
+        output, remarks = second.communicate(b"alone\n", timeout=PATIENCE)
         self.assertEqual((second.returncode, output), (0, b"alone\n"), remarks)
         self.assertIn(b"(joined)", remarks)
         self.tinyvm("wait", self.tinyvm("ls", "-q").stdout.strip(), status=None)
+
+    def test_a_program_that_names_the_profile_gets_the_sandbox_that_the_command_gets(self):
+        write(self.user / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.invalid\n")
+        script = "id; pwd; grep workspace /proc/mounts; env | grep -v -e KEY -e HOSTNAME | sort; echo ${#ANTHROPIC_API_KEY}"
+        where = {"cwd": self.project, "env": {**self.env, "ANTHROPIC_API_KEY": KEY}}
+        pairs = [word.removeprefix("--") for word in LEAN]
+
+        def sandbox_of(output):
+            (name,) = self.tinyvm("ls", "-q").stdout.split()
+            facts = self.inspect(name)
+            self.tinyvm("rm", name)
+            return output.decode(), name, facts["settings"], facts["rules"]
+
+        by_command = sandbox_of(self.run_guest(script, *LEAN, **where).stdout)
+        by_program = sandbox_of(subprocess.check_output([f"{BUILD}/tests/host/embed_run", script, "image", IMAGE, *pairs],
+                                                        preexec_fn=self.world.enter, timeout=PATIENCE, **where))
+        self.assertEqual(by_program, by_command)
+        for text in "/workspace", "GIT_AUTHOR_NAME=Ada", "npm_config_registry=http://npm.test:8080/":
+            self.assertIn(text, by_program[0])
+        self.assertIn("api.anthropic.com", by_program[3])
 
     def test_the_root_and_the_home_directory_are_not_shared(self):
         for folder in "/", self.user, self.user.parent:

@@ -5,12 +5,15 @@ BusyBox has no usable TLS, so the tests speak it themselves, through a connectio
 
 import base64
 import http.client
+import itertools
 import ssl
+import subprocess
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import search
-from harness import IMAGE, SMALL, scaled, wait_until
+from harness import BUILD, IMAGE, PATIENCE, SMALL, scaled, wait_until
 from mocks.resolver import A
 from world import PROXIED, PROXY, REFUSED, NetworkCase, get, read_all, talk_websocket
 
@@ -201,3 +204,23 @@ class Settings(SecretCase):
                 self.assertNotIn(KEY.encode(), result.stderr)
                 for phrase in phrases:
                     self.assertIn(phrase.encode(), result.stderr)
+
+
+class Tenants(SecretCase):
+    def test_two_contexts_in_two_threads_keep_their_homes_and_secrets_apart(self):
+        secrets = {f"{self.scratch}/{tenant}": f"made-up-key-of-{tenant}" for tenant in ("first", "second")}
+        for home in secrets:
+            self.addCleanup(self.tinyvm, "rm", "--force", "same", env={**self.env, "TINYVM_HOME": home}, status=None)
+        subprocess.run([f"{BUILD}/tests/host/embed_tenants", *itertools.chain(*secrets.items()), "image", IMAGE,
+                        "mem", "128M", "boot-timeout", f"{PATIENCE}s", "detach", "true", "secret", "KEY@api.test",
+                        "ca", self.world.ca],
+                       env={**self.env, **PROXIED}, preexec_fn=self.world.enter, timeout=PATIENCE, check=True)
+        self.assertEqual(self.tinyvm("ls", "-q").stdout, b"")
+        self.name = "same"
+        for home in secrets:
+            with patch.dict(self.env, TINYVM_HOME=home):
+                self.assertEqual(self.sh(self.name, "cat /home-of").stdout.decode(), home)
+                self.placeholder, self.trust = self.learn(self.name)
+                self.request(self.open_https("api.test"))
+        self.assertEqual(self.keys_seen(self.world.https), list(secrets.values()))
+        self.assert_untouched(self.world.proxy)

@@ -1,5 +1,6 @@
 """Commands in a running sandbox: exec, detaching, attaching, watching, and the log."""
 
+import json
 import os
 import re
 import signal
@@ -42,6 +43,21 @@ class Sessions(InSandbox):
     def test_a_background_child_outlives_its_command_and_may_go_on_writing(self):
         self.sh(self.vm, "(until [ -e /tmp/write ]; do sleep 0.2; done; seq 30000 && touch /tmp/written) &")
         self.sh(self.vm, "touch /tmp/write; until [ -e /tmp/written ]; do sleep 0.2; done")
+
+    def test_ps_lists_a_command_with_its_pid_and_signal_reaches_its_process_group(self):
+        script = "trap 'wait; echo caught; exit 9' USR1; echo $$; sleep 99999 & wait # \"\x1b[2J\n"
+        client = self.spawn("exec", self.vm, "--", "sh", "-c", script)
+        pid = int(client.stdout.readline())
+        sessions = json.loads(self.tinyvm("ps", "--json", self.vm).stdout)
+        (session,) = [session for session in sessions if session["pid"] == pid]
+        self.assertEqual(session["command"], ["sh", "-c", script])
+        table = self.tinyvm("ps", self.vm).stdout
+        self.assertRegex(table, rb"(?m)^%d +%d " % (session["session"], pid))
+        self.assertNotIn(b"\x1b", table)
+        self.assert_refused(["signal", self.vm, "99999", "TERM"], "99999")
+        self.sh(self.vm, f"until pgrep -P {pid} sleep; do sleep 0.2; done")
+        self.tinyvm("signal", self.vm, str(session["session"]), "USR1")
+        self.assertEqual((client.stdout.read(), client.wait(PATIENCE)), (b"caught\n", 9))
 
     def test_a_command_ends_when_its_client_is_killed(self):
         client = self.spawn("exec", self.vm, "--", "sh", "-c", "trap '' HUP; echo $$; exec sleep 99999")

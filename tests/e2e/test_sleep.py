@@ -141,17 +141,13 @@ class Idle(Case):
         cls.port = cls.listener.getsockname()[1]
         cls.name = cls.start_sandbox("--idle-pause", "1s", "-p", "0:80", "--host-port", str(cls.port))
         cls.sum = cls.sh(cls.name, "head -c 1000000 /dev/urandom >/dev/shm/data; md5sum /dev/shm/data").stdout
+        cls.witness = cls.start_sandbox("--idle-pause", "1s", "--kernel", "min")
 
     def state(self):
         return self.inspect(self.name)["state"]
 
     def fall_asleep(self):
         wait_until(lambda: self.state() == "idle", "the sandbox to be idle")
-
-    def assert_stays_awake(self):
-        for _ in range(8):
-            time.sleep(0.5)
-            self.assertEqual(self.state(), "running")
 
     def test_exec_wakes_it_with_its_memory_and_the_right_time(self):
         for _ in range(2):
@@ -196,18 +192,21 @@ class Idle(Case):
 
     def test_a_silent_build_is_not_idle(self):
         self.tinyvm("exec", "-d", self.name, "--", "sh", "-c", "until [ -e /dev/shm/built ]; do :; done")
-        self.assert_stays_awake()
+        self.assert_stays_awake(self.name, self.witness)
         self.sh(self.name, "touch /dev/shm/built")
+        self.fall_asleep()
 
     def test_a_command_that_someone_waits_for_is_not_idle(self):
         client = self.spawn("exec", self.name, "--", "sh", "-c", "echo waiting; cat")
         self.assertEqual(client.stdout.readline(), b"waiting\n")
-        self.assert_stays_awake()
+        self.assert_stays_awake(self.name, self.witness)
+        client.stdin.close()
+        self.fall_asleep()
 
     def test_a_slow_reply_is_not_idle(self):
         self.tinyvm("exec", "-d", self.name, "--", "wget", "-O-", f"http://host.internal:{self.port}/")
         with self.listener.accept()[0]:
-            self.assert_stays_awake()
+            self.assert_stays_awake(self.name, self.witness)
         self.fall_asleep()
 
 

@@ -3,7 +3,6 @@
 import random
 import shutil
 import socket
-import time
 from pathlib import Path
 
 import search
@@ -205,12 +204,9 @@ class Tap(Restoring, NetworkCase):
         self.assertEqual(self.tinyvm("ls", "-q").stdout.decode().split(), [self.name])
 
     def test_a_silent_connection_to_the_outside_keeps_it_awake(self):
-        def is_idle():
-            return self.inspect(self.name)["state"] == "idle"
-
+        witness = self.start_sandbox("--idle-pause", "1s", "--kernel", "min")
+        self.addCleanup(self.tinyvm, "rm", "--force", witness)
         self.hold_connection(self.name, "silent", "192.168.78.1", ECHO)
-        for _ in range(8):
-            time.sleep(0.5)
-            self.assertFalse(is_idle())
+        self.assert_stays_awake(self.name, witness)
         self.sh(self.name, "killall netprobe")
-        wait_until(is_idle, "the sandbox to be idle")
+        wait_until(lambda: self.inspect(self.name)["state"] == "idle", "the sandbox to be idle")

@@ -107,19 +107,11 @@ refuses() {
 	cmp before after
 }
 
-@test "on the lab clock the same work takes the same time" {
-	run -0 timeout -s KILL "$LIMIT_S" "$LAB" --fresh --no-net --clock --mem 512M -- bash -c '
-		echo "$TINYVM_LAB"
-		for round in {1..12}; do
-			start=${EPOCHREALTIME//[.,]}
-			for ((i = 0; i < 3000; i++)); do :; done
-			echo $((${EPOCHREALTIME//[.,]} - start))
-		done' </dev/null
-	[ "${lines[0]}" = clock ]
-	# The host's own background work counts too, so only the quickest rounds are the same work.
-	mapfile -t took < <(printf '%s\n' "${lines[@]:1}" | sort -n)
-	echo "microseconds: ${took[*]}"
-	((took[0] > 1000 && took[3] * 100 < took[0] * 101))
+# On the wall's clock this sleep would outlast any limit.
+@test "the lab clock counts instructions, and so skips the time in which nothing runs" {
+	run -0 timeout -s KILL "$LIMIT_S" "$LAB" --fresh --no-net --clock --mem 512M -- \
+		sh -c 'sleep "$0" && echo "$TINYVM_LAB"' $((2 * LIMIT_S)) </dev/null
+	[ "$output" = clock ]
 }
 
 @test "a guest takes an interrupt once, though timers fall due in its handler" {

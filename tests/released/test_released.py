@@ -35,6 +35,8 @@ class Released(Case):
         self.tinyvm("snapshot", "verify", "old")
         self.tinyvm("run", "-d", "--name", "clone", "--from", "old")
         self.assert_works("clone")
+        self.assert_refused(["ps", "clone"], "older")
+        self.assert_works("clone")
         self.tinyvm("fork", "clone", "grandchild")
         self.assert_works("grandchild")
 
@@ -55,6 +57,7 @@ class Released(Case):
         self.start_released("old")
         self.assert_works("old")
         self.assert_refused(["allow", "old", "example.test"], "no allow-list")
+        self.assert_refused(["ps", "old"], "older")
         for order in "pause", "resume", "stop", "start":
             self.tinyvm(order, "old")
         self.assertEqual(self.sh("old", "cat /note").stdout, b"disk\n")

@@ -18,6 +18,7 @@ static _Thread_local tinyvm_error err;
 			exit(EXIT_FAILURE); \
 		} \
 	} while (0)
+#define MUST_FAIL(failure, expected_code) MUST((failure) && err.code == (expected_code))
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* From keys and values. */
