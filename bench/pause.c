@@ -10,8 +10,9 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "common/error.h"
 #include "common/io.h"
-#include "sandbox/api.h"
+#include "sandbox/tinyvm.h"
 #include "tools/bench/stats.h"
 
 #define ROUNDS 100
