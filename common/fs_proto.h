@@ -4,12 +4,18 @@
  * The keeper makes a SOCK_STREAM socket pair, gives one end to the device, and starts
  *
  *	tinyvm-fs [--share PATH | --share-ro PATH | --hide PATTERN | --protect PATTERN |
- *		   --unprotect PATTERN]...
+ *		   --unprotect PATTERN | --handover FD]...
  *
  * with each option and its value as two arguments. The other end, in blocking mode, is
  * FS_SOCKET_FD. Share N, counted from 0 in the order of the arguments, is the directory open on
- * FS_FIRST_SHARE_FD + N; O_PATH will do. PATH is its realpath(3). It is never opened: it names the
- * share in messages, and lets a pattern such as .git/hooks match when .git itself is shared.
+ * FS_FIRST_SHARE_FD + N; O_PATH will do. PATH is its realpath(3). It names the share in messages,
+ *and lets a pattern such as .git/hooks match when .git itself is shared.
+ *
+ * Landlock ties a server to the directories that it started with. If the host puts another
+ *directory at a PATH, the server writes its table and the requests that it has not answered to the
+ *file that
+ * --handover gives, and exits with FS_HANDOVER_STATUS. The keeper then starts a new server, which
+ * reads that file before the socket.
  *
  * Patterns apply to every share. The default protections come first and the last protect or
  * unprotect pattern that matches wins, so pass --unprotect last.
@@ -31,6 +37,7 @@
 #define FS_SOCKET_FD 3
 #define FS_FIRST_SHARE_FD 4
 #define FS_MAX_SHARES 64
+#define FS_HANDOVER_STATUS 75
 
 #define FS_TAG "tinyvm"
 #define FS_TYPE "virtiofs"

@@ -13,8 +13,8 @@
 /* An image may come from anywhere, so its label decides no key and no kind. */
 static bool take_known(struct record *label, struct reader entries)
 {
-	static const char *const texts[] = {"source", "id", "user", "workdir"};
-	static const char *const lists[] = {"env", "entrypoint", "cmd"};
+	static const char *const texts[] = {"source", "id", "user", "workdir", "stop_signal"};
+	static const char *const lists[] = {"env", "entrypoint", "cmd", "volumes", "exposed_ports"};
 	struct record_entry entry;
 
 	while (record_next(&entries, &entry)) {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "common/util.h"
+#include "common/file_stamp.h"
 
 #define MONITOR_SOCKET_FD 3
 #define MONITOR_WARNING "warning: " /* starts a line that is not fatal */
@@ -20,6 +20,7 @@
 struct monitor_disk {
 	int image_fd, layer_fd, frozen_fd;
 	uint64_t size_bytes, added_bytes; /* the latter: how much of it lies past the image */
+	struct file_stamp image_stamp;	  /* of an image that someone else could write */
 	bool read_only, throwaway;
 };
 
@@ -31,7 +32,8 @@ struct monitor_config {
 	int state_fd, memory_fd; /* of a saved machine, which takes the kernel's place */
 	int sleep_fd;		 /* an empty file that takes the memory of an idle machine */
 	uint64_t idle_ns;
-	bool holds_writes; /* to the root disk, until MONITOR_ALLOW_WRITES */
+	bool holds_writes;    /* to the root disk, until MONITOR_ALLOW_WRITES */
+	bool holes_take_room; /* in the memory files, once they are mapped and read */
 	bool has_balloon;
 	uint8_t mac[6];
 	uint16_t mtu;
@@ -97,6 +99,7 @@ enum monitor_end {
 struct monitor_ended {
 	struct monitor_message message;
 	uint32_t reason;
+	uint32_t lost_writes; /* why the host failed a write to a disk that is kept; or 0 */
 	uint64_t created_ns, loaded_ns, first_instruction_ns;
 	char counters[MONITOR_COUNTERS_BYTES]; /* lines of "name value" */
 	uint32_t device_tree_bytes;

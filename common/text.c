@@ -4,6 +4,9 @@
 #include <string.h>
 
 #define MAX_NAME_BYTES 32
+#define MIN_START_BYTES 3
+/* A word of this length may have two slips, and a shorter one only one. */
+#define LONG_WORD_BYTES 7
 
 size_t text_utf8_length(const char *text, size_t size_bytes)
 {
@@ -43,39 +46,48 @@ void text_make_printable(char *text, size_t size_bytes)
 	}
 }
 
-/* Levenshtein's, over the first MAX_NAME_BYTES of each. */
+/* Insertions, deletions, changes and swaps of neighbours, over the first MAX_NAME_BYTES of each. */
 static size_t edit_distance(const char *a, const char *b)
 {
-	size_t row[MAX_NAME_BYTES + 1], width = strnlen(b, MAX_NAME_BYTES);
+	size_t height = strnlen(a, MAX_NAME_BYTES), width = strnlen(b, MAX_NAME_BYTES);
+	uint8_t cost[MAX_NAME_BYTES + 1][MAX_NAME_BYTES + 1];
 
-	for (size_t j = 0; j <= MAX_NAME_BYTES; j++)
-		row[j] = j;
-	for (size_t i = 0; i < MAX_NAME_BYTES && a[i]; i++) {
-		size_t diagonal = row[0]++;
+	for (size_t i = 0; i <= height; i++) {
+		for (size_t j = 0; j <= width; j++) {
+			size_t best = i + j;
 
-		for (size_t j = 0; j < width; j++) {
-			size_t best = MIN(MIN(row[j], row[j + 1]) + 1, diagonal + (a[i] != b[j]));
-
-			diagonal = row[j + 1];
-			row[j + 1] = best;
+			if (i && j)
+				best = MIN(MIN(cost[i - 1][j], cost[i][j - 1]) + 1U,
+					   cost[i - 1][j - 1] + (a[i - 1] != b[j - 1] ? 1U : 0U));
+			if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+				best = MIN(best, cost[i - 2][j - 2] + 1U);
+			cost[i][j] = (uint8_t)best;
 		}
 	}
-	return row[width];
+	return cost[height][width];
+}
+
+static bool one_starts_the_other(const char *a, const char *b)
+{
+	size_t shorter = MIN(strlen(a), strlen(b));
+
+	return shorter >= MIN_START_BYTES && !strncmp(a, b, shorter);
 }
 
 const char *text_nearest(const char *word, const char *(*candidate)(size_t index, void *context),
 			 void *context)
 {
+	/* Scores are doubled, so that a common start can rank between one slip and two. */
+	size_t limit = strlen(word) >= LONG_WORD_BYTES ? 4 : 3;
 	const char *best = NULL, *name;
-	size_t best_distance = SIZE_MAX;
 
 	for (size_t i = 0; (name = candidate(i, context)); i++) {
-		bool related = strstr(word, name) == word || strstr(name, word) == name;
-		size_t distance = MIN(2 * edit_distance(word, name), related ? 3 : SIZE_MAX);
+		size_t score = MIN(2 * edit_distance(word, name),
+				   one_starts_the_other(word, name) ? 3 : SIZE_MAX);
 
-		if (*name && distance < best_distance) {
+		if (*name && score <= limit && strlen(word) > 1) {
 			best = name;
-			best_distance = distance;
+			limit = score ? score - 1 : 0;
 		}
 	}
 	return best;

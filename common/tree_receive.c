@@ -4,22 +4,17 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sendfile.h>
+#include <sys/vfs.h>
 
-#include "common/io.h"
 #include "common/tree.h"
 
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
 struct attributes {
 	mode_t mode;
-	struct timespec times[2];
-};
-
-struct entry {
-	uint16_t type;
-	char name[NAME_MAX + 1];
-	struct attributes attributes;
-	const char *target;
+	struct timespec modified;
+	bool keeps_owner;
 };
 
 struct receiver {
@@ -31,88 +26,23 @@ struct receiver {
 		struct attributes attributes;
 	} levels[TREE_MAX_DEPTH + 1];
 	char root_name[NAME_MAX + 1];
+	bool is_named; /* the caller gave that name, rather than a directory to copy into */
 	bool must_be_directory;
 };
 
-int tree_next_frame(struct tree_copy *copy, struct frame *frame, struct error *err)
+static struct attributes attributes_of(const struct tree_entry *entry)
 {
-	uint64_t deadline_ns = copy->idle_ns ? now_ns() + copy->idle_ns : 0;
+	return (struct attributes){entry->mode, entry->modified, false};
+}
 
-	if (frame_receive(copy->fd, copy->in, FRAME_MAX_BYTES, deadline_ns, frame, err) < 0)
+static int set_attributes(const struct tree_copy *copy, int fd, struct attributes attributes)
+{
+	if (copy->owner != (uid_t)-1 && !attributes.keeps_owner &&
+	    fchown(fd, copy->owner, copy->group) < 0)
 		return -1;
-	if (frame->type != AGENT_ERROR)
-		return 0;
-	agent_take_error(&frame->payload, EREMOTEIO, err);
-	copy->peer_failed = true;
-	return -1;
-}
-
-static int garbled(struct error *err, const char *what)
-{
-	return error_set(err, EPROTO, "the other side sent %s", what);
-}
-
-/* Copies the first `length` bytes of text, if they are a name that stays in its directory. */
-static bool take_name(char name[NAME_MAX + 1], const char *text, size_t length)
-{
-	if (!length || length > NAME_MAX || memchr(text, '/', length))
-		return false;
-	memcpy(name, text, length);
-	name[length] = '\0';
-	return strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
-}
-
-static int parse_entry(const struct receiver *receiver, struct frame *frame, struct entry *entry,
-		       struct error *err)
-{
-	const char *name = reader_string(&frame->payload);
-	mode_t mode = reader_u32(&frame->payload) & (receiver->copy->keep_setuid ? 07777 : 01777);
-	time_t seconds = (time_t)reader_u64(&frame->payload);
-	long nanoseconds = (long)(reader_u32(&frame->payload) % NS_PER_S);
-
-	*entry = (struct entry){frame->type, .target = reader_string(&frame->payload),
-				.attributes = {mode, {{0, UTIME_NOW}, {seconds, nanoseconds}}}};
-	if (frame->payload.failed)
-		return garbled(err, "an entry that is cut short");
-	if (receiver->depth)
-		return take_name(entry->name, name, strlen(name))
-			       ? 0
-			       : garbled(err, "a name that would leave the destination");
-	/* A link here would redirect the next copy to the same destination. */
-	if (frame->type != TREE_FILE && frame->type != TREE_DIRECTORY)
-		return garbled(err, "a link in place of the file that was asked for");
-	if (frame->type == TREE_FILE && receiver->must_be_directory)
-		return error_set(err, ENOTDIR, "there is no such directory; create it first");
-	memcpy(entry->name, receiver->root_name, sizeof(entry->name));
-	return 0;
-}
-
-static int set_attributes(const struct tree_copy *copy, int fd, const struct attributes *attributes)
-{
-	if (copy->owner != (uid_t)-1 && fchown(fd, copy->owner, copy->group) < 0)
+	if (fchmod(fd, attributes.mode) < 0)
 		return -1;
-	return fchmod(fd, attributes->mode) < 0 ? -1 : futimens(fd, attributes->times);
-}
-
-static int receive_contents(struct tree_copy *copy, int fd, const struct entry *entry,
-			    struct error *err)
-{
-	struct frame frame;
-
-	do {
-		if (tree_next_frame(copy, &frame, err) < 0)
-			return -1;
-		if (frame.type != TREE_DATA)
-			return garbled(err, "a file without its end");
-		if (io_write_all(fd, frame.payload.data, frame.payload.size_bytes) < 0)
-			return error_sys(err, "cannot write %s", entry->name);
-		copy->bytes += frame.payload.size_bytes;
-		if (copy->progress)
-			copy->progress(copy);
-	} while (frame.payload.size_bytes);
-	if (set_attributes(copy, fd, &entry->attributes) < 0)
-		return error_sys(err, "cannot set the mode and time of %s", entry->name);
-	return 0;
+	return futimens(fd, (struct timespec[]){{0, UTIME_NOW}, attributes.modified});
 }
 
 /* `path` is "/a/b" from the root of the copy, and is walked without following a link. */
@@ -125,7 +55,7 @@ static int make_hard_link(const struct receiver *receiver, const char *path, con
 		size_t length = *path == '/' ? strcspn(++path, "/") : 0;
 
 		errno = EPROTO;
-		if (!take_name(name, path, length))
+		if (!tree_take_name(name, path, length))
 			return -1;
 		path += length;
 		if (!*path)
@@ -139,19 +69,20 @@ static int make_hard_link(const struct receiver *receiver, const char *path, con
 	}
 }
 
-static int make_symlink(const struct tree_copy *copy, int dir_fd, const struct entry *entry,
+static int make_symlink(const struct tree_copy *copy, int dir_fd, const struct tree_entry *entry,
 			const char *name)
 {
 	if (symlinkat(entry->target, dir_fd, name) < 0 ||
 	    (copy->owner != (uid_t)-1 &&
 	     fchownat(dir_fd, name, copy->owner, copy->group, AT_SYMLINK_NOFOLLOW) < 0))
 		return -1;
-	return utimensat(dir_fd, name, entry->attributes.times, AT_SYMLINK_NOFOLLOW);
+	return utimensat(dir_fd, name, (struct timespec[]){{0, UTIME_NOW}, entry->modified},
+			 AT_SYMLINK_NOFOLLOW);
 }
 
 /* Where it can be, the file is nameless until it is whole, so an interrupt leaves nothing behind.
  */
-static int make_file(struct tree_copy *copy, int dir_fd, const struct entry *entry,
+static int make_file(struct tree_copy *copy, int dir_fd, const struct tree_entry *entry,
 		     const char *name, struct error *err)
 {
 	AUTO_CLOSE int fd = openat(dir_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
@@ -164,19 +95,47 @@ static int make_file(struct tree_copy *copy, int dir_fd, const struct entry *ent
 		close_fd(&fd);
 		fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	}
-	if (fd >= 0 && receive_contents(copy, fd, entry, err) < 0)
+	if (fd >= 0 && tree_receive_contents(copy, fd, entry->name, err) < 0)
 		return -1;
+	if (fd >= 0 && set_attributes(copy, fd, attributes_of(entry)) < 0)
+		return error_sys(err, "cannot set the mode and time of %s", entry->name);
 	if (fd < 0 || (nameless && linkat(AT_FDCWD, self, dir_fd, name, AT_SYMLINK_FOLLOW) < 0))
 		return error_sys(err, "cannot create %s", entry->name);
 	return 0;
 }
 
+static bool is_special(mode_t mode)
+{
+	return !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode);
+}
+
+/* A file that another is mounted on, such as /etc/hosts, cannot be replaced. Sets errno. */
+static int copy_over(int dir_fd, const char *from, const char *to)
+{
+	AUTO_CLOSE int from_fd = openat(dir_fd, from, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+	AUTO_CLOSE int to_fd =
+		from_fd < 0 ? -1 : openat(dir_fd, to, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_CLOEXEC);
+	ssize_t done = to_fd < 0 ? -1 : 1;
+
+	while (done > 0)
+		done = sendfile(to_fd, from_fd, NULL, GIB);
+	return (int)done;
+}
+
 /* Made under a passing name, so that what it replaces stays whole until it is complete. */
-static int receive_leaf(struct receiver *receiver, const struct entry *entry, struct error *err)
+static int receive_leaf(struct receiver *receiver, const struct tree_entry *entry,
+			struct error *err)
 {
 	int dir_fd = receiver->levels[receiver->depth].fd, result;
+	bool has_moved = false;
 	char passing[32];
+	struct stat old;
 
+	if (fstatat(dir_fd, entry->name, &old, AT_SYMLINK_NOFOLLOW) == 0 && is_special(old.st_mode))
+		return error_set(
+			err, EEXIST,
+			"%s is a device, a pipe or a socket, and is not replaced; to write to it, name it as the destination",
+			entry->name);
 	snprintf(passing, sizeof(passing), ".tinyvm-%" PRIx64, now_ns() ^ (uint64_t)gettid() << 40);
 	if (entry->type == TREE_FILE)
 		result = make_file(receiver->copy, dir_fd, entry, passing, err);
@@ -186,32 +145,72 @@ static int receive_leaf(struct receiver *receiver, const struct entry *entry, st
 		result = make_hard_link(receiver, entry->target, passing);
 	if (result < 0 && entry->type != TREE_FILE)
 		error_sys(err, "cannot create %s", entry->name);
-	if (result >= 0 && renameat(dir_fd, passing, dir_fd, entry->name) < 0)
+	if (result >= 0 && !(has_moved = renameat(dir_fd, passing, dir_fd, entry->name) == 0) &&
+	    (errno != EBUSY || copy_over(dir_fd, passing, entry->name) < 0))
 		result = error_sys(err, "cannot replace %s", entry->name);
 	/* Renaming one name of a file onto another leaves both. */
-	if (result < 0 || entry->type == TREE_HARD_LINK)
+	if (!has_moved || entry->type == TREE_HARD_LINK)
 		unlinkat(dir_fd, passing, 0);
 	return result < 0 ? -1 : 0;
 }
 
-static int enter(struct receiver *receiver, const struct entry *entry, struct error *err)
+/* Whether the caller has named a file that cp(1) would write to, and that replacing would harm. */
+static bool must_write_through(const struct receiver *receiver)
+{
+	int dir_fd = receiver->levels[0].fd;
+	struct stat old, dir;
+
+	if (!receiver->is_named || fstat(dir_fd, &dir) < 0 ||
+	    fstatat(dir_fd, receiver->root_name, &old, AT_SYMLINK_NOFOLLOW) < 0)
+		return false;
+	if (!S_ISREG(old.st_mode))
+		return true;
+	/* A kernel's file systems have no blocks, and files in them cannot be made. */
+	struct statfs fs;
+	bool is_kernels = fstatfs(dir_fd, &fs) == 0 && !fs.f_blocks;
+
+	return old.st_dev != dir.st_dev || is_kernels ||
+	       faccessat(dir_fd, ".", W_OK, 0) < 0;
+}
+
+/* The file keeps its own mode and owner, as under cp(1). */
+static int write_through(struct receiver *receiver, const char *name, struct error *err)
+{
+	AUTO_CLOSE int fd =
+		openat(receiver->levels[0].fd, name, O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC);
+
+	if (fd < 0 && errno == ENOENT)
+		return error_set(err, ENOENT, "it is a link that leads nowhere; remove it first");
+	if (fd < 0)
+		return error_sys(err, "cannot write %s", name);
+	if (tree_receive_contents(receiver->copy, fd, name, err) < 0)
+		return -1;
+	return close(take_fd(&fd)) < 0 ? error_sys(err, "cannot write %s", name) : 0;
+}
+
+static int enter(struct receiver *receiver, const struct tree_entry *entry, struct error *err)
 {
 	int dir_fd = receiver->levels[receiver->depth].fd;
+	struct attributes attributes = attributes_of(entry);
 	struct stat info;
 
 	if (receiver->depth == TREE_MAX_DEPTH)
-		return garbled(err, "a tree that is too deep");
-	if (mkdirat(dir_fd, entry->name, 0700) < 0 && errno != EEXIST)
-		return error_sys(err, "cannot create %s", entry->name);
-	int fd = openat(dir_fd, entry->name, DIRECTORY_FLAGS);
+		return tree_garbled(err, "a tree that is too deep");
+	bool is_new = mkdirat(dir_fd, entry->name, 0700) == 0;
 
-	if (fd < 0)
+	if (!is_new && errno != EEXIST)
+		return error_sys(err, "cannot create %s", entry->name);
+	AUTO_CLOSE int fd = openat(dir_fd, entry->name, DIRECTORY_FLAGS);
+
+	if (fd < 0 || fstat(fd, &info) < 0)
 		return error_sys(err, "cannot copy a directory over %s", entry->name);
 	/* An earlier copy may have left it read-only. Leaving it sets its mode anew. */
-	if (strcmp(entry->name, ".") != 0 && fstat(fd, &info) == 0 && !(info.st_mode & S_IWUSR))
+	if (strcmp(entry->name, ".") != 0 && !(info.st_mode & S_IWUSR))
 		fchmod(fd, (info.st_mode & 07777) | S_IWUSR);
-	receiver->levels[++receiver->depth].fd = fd;
-	receiver->levels[receiver->depth].attributes = entry->attributes;
+	if (entry->is_implied && !is_new)
+		attributes = (struct attributes){info.st_mode & 07777, info.st_mtim, true};
+	receiver->levels[++receiver->depth].fd = take_fd(&fd);
+	receiver->levels[receiver->depth].attributes = attributes;
 	return 0;
 }
 
@@ -223,50 +222,37 @@ static int leave(struct receiver *receiver, struct error *err)
 	/* The user's own directory, given only for its contents, keeps its attributes. */
 	if (depth == 1 && !strcmp(receiver->root_name, "."))
 		return 0;
-	if (set_attributes(receiver->copy, fd, &receiver->levels[depth].attributes) < 0)
+	if (set_attributes(receiver->copy, fd, receiver->levels[depth].attributes) < 0)
 		return error_sys(err, "cannot set the mode and time of a directory");
 	return 0;
 }
 
 static int receive_entry(struct receiver *receiver, struct error *err)
 {
-	struct frame frame;
-	struct entry entry;
+	bool is_root = !receiver->depth;
+	struct tree_entry entry;
 
-	if (tree_next_frame(receiver->copy, &frame, err) < 0)
+	if (tree_next_entry(receiver->copy, is_root, &entry, err) < 0)
 		return -1;
-	if (frame.type == TREE_LEAVE && receiver->depth)
+	if (is_root)
+		memcpy(entry.name, receiver->root_name, sizeof(entry.name));
+	if (entry.type == TREE_LEAVE)
 		return leave(receiver, err);
-	if (frame.type != TREE_FILE && frame.type != TREE_DIRECTORY && frame.type != TREE_SYMLINK &&
-	    frame.type != TREE_HARD_LINK)
-		return garbled(err, "a frame that is not part of a tree");
-	if (parse_entry(receiver, &frame, &entry, err) < 0)
-		return -1;
-	receiver->copy->entries++;
-	return frame.type == TREE_DIRECTORY ? enter(receiver, &entry, err)
-					    : receive_leaf(receiver, &entry, err);
-}
-
-/* Where the last name of a path starts, and its length without trailing slashes. */
-static const char *last_name(const char *path, size_t *length)
-{
-	size_t end = strlen(path), start;
-
-	while (end && path[end - 1] == '/')
-		end--;
-	for (start = end; start && path[start - 1] != '/';)
-		start--;
-	*length = end - start;
-	return path + start;
+	if (entry.type == TREE_DIRECTORY)
+		return enter(receiver, &entry, err);
+	if (is_root && receiver->must_be_directory)
+		return error_set(err, ENOTDIR, "there is no such directory; create it first");
+	return is_root && must_write_through(receiver) ? write_through(receiver, entry.name, err)
+						       : receive_leaf(receiver, &entry, err);
 }
 
 static int open_destination(struct receiver *receiver, const char *path, const char *source_path)
 {
 	int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	size_t length;
-	const char *name = last_name(fd >= 0 ? source_path : path, &length);
+	const char *name = tree_last_name(fd >= 0 ? source_path : path, &length);
 
-	if (!take_name(receiver->root_name, name, length)) {
+	if (!tree_take_name(receiver->root_name, name, length)) {
 		memcpy(receiver->root_name, ".", 2);
 		return fd;
 	}
@@ -274,6 +260,7 @@ static int open_destination(struct receiver *receiver, const char *path, const c
 		return fd;
 	AUTO_FREE char *parent = name == path ? strdup(".") : strndup(path, (size_t)(name - path));
 
+	receiver->is_named = true;
 	receiver->must_be_directory = name[length] == '/';
 	return parent ? open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
 }
@@ -282,7 +269,6 @@ int tree_receive(struct tree_copy *copy, const char *path, const char *source_pa
 		 struct error *err)
 {
 	struct receiver receiver = {.copy = copy};
-	struct frame frame;
 	int result;
 
 	receiver.levels[0].fd = open_destination(&receiver, path, source_path);
@@ -295,8 +281,5 @@ int tree_receive(struct tree_copy *copy, const char *path, const char *source_pa
 		close(receiver.levels[i].fd);
 	if (result < 0)
 		return copy->peer_failed ? -1 : error_prefix(err, "%s", path);
-	if (tree_next_frame(copy, &frame, err) < 0)
-		return -1;
-	copy->skipped = reader_u32(&frame.payload);
-	return frame.type == TREE_END ? 0 : garbled(err, "more than was asked for");
+	return tree_receive_end(copy, err);
 }

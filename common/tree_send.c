@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
 #include <search.h>
 #include <string.h>
 
@@ -30,36 +29,17 @@ struct sender {
 
 static int flush(struct sender *sender, size_t keep_bytes, struct error *err)
 {
-	struct tree_copy *copy = sender->copy;
-	struct frame frame;
-
-	while (buf_size(&sender->out) > keep_bytes || sender->out.failed) {
-		if (buf_send(&sender->out, copy->fd) < 0) {
-			/* A receiver that gives up says why before it closes. */
-			if (errno == ENOMEM || tree_next_frame(copy, &frame, err) == 0)
-				return error_sys(err, "cannot send");
-			return -1;
-		}
-		if (buf_size(&sender->out) > keep_bytes &&
-		    io_wait(copy->fd, POLLOUT, copy->idle_ns ? now_ns() + copy->idle_ns : 0) < 0)
-			return error_sys(err, "the other side has stopped reading");
-	}
-	if (copy->progress)
-		copy->progress(copy);
-	return 0;
+	return tree_flush(sender->copy, &sender->out, keep_bytes, err);
 }
 
 static void put_entry(struct sender *sender, uint16_t type, const char *name,
 		      const struct stat *info, const char *target)
 {
-	size_t begun = frame_begin(&sender->out, type);
+	struct tree_entry entry = {type, .mode = info->st_mode, info->st_mtim, .target = target};
 
-	buf_put_string(&sender->out, sender->depth ? name : "");
-	buf_put_u32(&sender->out, info->st_mode & 07777);
-	buf_put_u64(&sender->out, (uint64_t)info->st_mtim.tv_sec);
-	buf_put_u32(&sender->out, (uint32_t)info->st_mtim.tv_nsec);
-	buf_put_string(&sender->out, target);
-	frame_end(&sender->out, begun);
+	if (sender->depth)
+		tree_take_name(entry.name, name, strlen(name));
+	tree_put_entry(&sender->out, &entry);
 	sender->copy->entries++;
 }
 
@@ -110,6 +90,19 @@ static int send_contents(struct sender *sender, int fd, struct error *err)
 	}
 }
 
+/* As cp(1) does, it reads to the end, and makes a plain file of that. */
+static int send_stream(struct sender *sender, const char *path, struct error *err)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+	struct stat info = {.st_mode = 0644};
+
+	if (fd < 0)
+		return error_sys(err, "cannot open it");
+	clock_gettime(CLOCK_REALTIME, &info.st_mtim);
+	put_entry(sender, TREE_FILE, path, &info, "");
+	return send_contents(sender, fd, err);
+}
+
 static int send_entry(struct sender *sender, int dir_fd, const char *name, struct error *err)
 {
 	char target[PATH_MAX] = "";
@@ -124,6 +117,8 @@ static int send_entry(struct sender *sender, int dir_fd, const char *name, struc
 		return 0;
 	}
 	if (!S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode)) {
+		if (!sender->depth && sender->copy->reads_streams)
+			return send_stream(sender, name, err);
 		sender->copy->skipped++;
 		return sender->depth ? 0
 				     : error_set(err, EINVAL, "it is not a file or a directory");

@@ -35,6 +35,13 @@ static void answer(struct blk *blk, uint16_t head, uint8_t *where, uint8_t statu
 	virtq_publish(&blk->virtio.queues[0]);
 }
 
+static const char *describe_failure(int failure)
+{
+	if (failure == ESTALE)
+		return "the image has been changed since the sandbox started";
+	return failure == ENODATA ? "the file is cut short" : strerror(failure);
+}
+
 static void on_done(struct disk_request *io, int failure)
 {
 	static const char *const verbs[] = {"read", "write", "sync", "discard"};
@@ -50,8 +57,7 @@ static void on_done(struct disk_request *io, int failure)
 	if (failure)
 		device_warn(&blk->virtio.device,
 			    "disk %s: a %s failed on the host: %s; the guest gets I/O errors",
-			    blk->name, verbs[io->kind],
-			    failure == ENODATA ? "the file is cut short" : strerror(failure));
+			    blk->name, verbs[io->kind], describe_failure(failure));
 	answer(blk, request->head, request->status, failure ? VIRTIO_BLK_S_IOERR : VIRTIO_BLK_S_OK,
 	       failure ? 0 : request->written_bytes);
 	free(request);

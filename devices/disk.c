@@ -50,10 +50,15 @@ static void mark_in_layer(struct disk *disk, uint64_t start, uint64_t end)
 
 static void answer(struct disk_request *request, int failure)
 {
+	struct disk *disk = request->disk;
+
 	if (request->kind != DISK_READ) {
-		request->disk->changes_running--;
-		request->disk->exclusive = false;
+		disk->changes_running--;
+		disk->exclusive = false;
 	}
+	if ((request->kind == DISK_WRITE || request->kind == DISK_FLUSH) &&
+	    !disk->config.throwaway && !disk->lost_writes)
+		disk->lost_writes = failure;
 	request->done(request, failure);
 }
 
@@ -76,7 +81,10 @@ static void on_op_done(struct hostio_op *op)
 		span_skip(&op->data, (size_t)op->result);
 		op->offset += (uint64_t)op->result;
 	}
-	if (op->result == -EINTR || (transfer && op->result > 0 && op->data.size_bytes)) {
+	if (op->kind == HOSTIO_READ && op->file == DISK_IMAGE_FILE &&
+	    !file_stamp_holds(disk->config.image_fd, disk->config.image_stamp)) {
+		finish(request, ESTALE);
+	} else if (op->result == -EINTR || (transfer && op->result > 0 && op->data.size_bytes)) {
 		disk->io->submit(disk->io, op);
 	} else if (op->kind == HOSTIO_PUNCH && op->result == -EOPNOTSUPP) {
 		finish(request, 0); /* a discard is only a hint */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "common/file_stamp.h"
 #include "common/layer.h"
 #include "devices/hostio.h"
 
@@ -24,6 +25,9 @@ struct disk_config {
 	bool has_frozen;
 	int frozen_fd;
 	uint64_t added_bytes; /* at the end, past the image; zeros until a layer has them */
+	/* With a stamp, reads of the image fail with ESTALE once someone else has written it. */
+	struct file_stamp image_stamp;
+	int image_fd;
 };
 
 struct disk_request {
@@ -56,6 +60,7 @@ struct disk {
 	bool *bitmap_changed;	/* by block of the bitmap, since it was last stored */
 	bool unsynced;		/* something may have been written since the last flush */
 	int sync_failure;	/* the host may have dropped data, so no later flush can succeed */
+	int lost_writes;	/* the first failure of a write or a flush that was to last */
 	size_t changes_running;
 	bool exclusive;
 	struct disk_request *waiting, **waiting_end;

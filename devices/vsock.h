@@ -6,6 +6,8 @@
 #define VSOCK_HOST_CID 2
 #define VSOCK_GUEST_CID 3
 #define VSOCK_MAX_CONNECTIONS 1024
+/* The guest cannot take these of them, so that a flood at a port locks out no command. */
+#define VSOCK_KEPT_FOR_HOST 64
 /*
  * The most that a guest can have us hold for one connection. Only so many connections at a time get
  * the wide window, which caps the sum without ever refusing bytes that were promised room.

@@ -30,6 +30,9 @@ int make_directories(const char *path);
 /* setup.c: the keeper's first frame, a list of keys and values that lasts until a restore. */
 
 int setup_keep(struct reader payload, struct error *err);
+/* For a key that may have many values: the next one after the reader's place, or NULL. */
+struct reader setup_reader(void);
+const char *setup_next(struct reader *rest, const char *key);
 /* The index-th value of a key, or NULL. */
 const char *setup_get(const char *key, size_t index);
 /* `given` unless it is empty, else the first value of the key, else the fallback. */
@@ -56,6 +59,15 @@ void shares_remount(void);
 #define TRUST_BUNDLE_FILE RUN_DIR "/ca-bundle.crt"
 /* Only if the setup has a "ca". */
 int trust_install(struct error *err);
+
+/* run_dir.c */
+
+/* Copies what the image has in its own /run, which is open on that descriptor, into the new one. */
+void run_dir_fill(int image_fd);
+
+/* tunables.c */
+
+void tunables_set(void);
 
 /* system.c */
 

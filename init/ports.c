@@ -80,6 +80,11 @@ void ports_forward(uint32_t ticket, uint16_t port)
 
 	if (pid < 0)
 		return;
+	/* The monitor's table is full. The client waits, and so do those in the backlog behind it. */
+	while (host_fd < 0 && errno == ECONNRESET) {
+		sleep(1);
+		host_fd = host_connect(AGENT_TICKET_PORT_BASE + ticket);
+	}
 	int fd = host_fd < 0 ? -1 : ports_connect(port);
 
 	if (fd >= 0)

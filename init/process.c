@@ -2,16 +2,18 @@
 #include "init/process.h"
 
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <termios.h>
 
 #include "common/io.h"
 #include "init/init.h"
 
-#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define FAILURE_FD 3
 
 int command_parse(struct reader payload, struct command *command, struct error *err)
@@ -46,39 +48,12 @@ static int become(const struct user *user, struct error *err)
 	return user_become(user, err);
 }
 
-static void set_environment(const struct command *command, const struct user *user)
+/* In its own mount namespace, so that only it and its children see the new one. */
+static int mount_own_proc(struct error *err)
 {
-	const char *pair;
-	char *path;
-
-	clearenv();
-	if (asprintf(&path, "PATH=%s/.local/bin:" SYSTEM_PATH,
-		     strcmp(user->home, "/") ? user->home : "") > 0)
-		putenv(path);
-	setenv("HOME", user->home, 1);
-	setenv("SHELL", user->shell, 1);
-	if (user->name) {
-		setenv("USER", user->name, 1);
-		setenv("LOGNAME", user->name, 1);
-	}
-	if (command->flags & AGENT_TTY)
-		setenv("TERM", "xterm", 1);
-	/* For the programs that bring their own CAs instead of reading the system's. */
-	if (setup_get("ca", 0)) {
-		setenv("NODE_EXTRA_CA_CERTS", TRUST_OWN_FILE, 1);
-		setenv("SSL_CERT_FILE", TRUST_BUNDLE_FILE, 1);
-		setenv("REQUESTS_CA_BUNDLE", TRUST_BUNDLE_FILE, 1);
-	}
-	for (char **own = command->env; *own; own++) {
-		if (**own == AGENT_FALLBACK_MARK)
-			putenv(*own + 1);
-	}
-	for (size_t i = 0; (pair = setup_get("env", i)); i++)
-		putenv((char *)pair);
-	for (char **own = command->env; *own; own++) {
-		if (**own != AGENT_FALLBACK_MARK)
-			putenv(*own);
-	}
+	if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+		return error_sys(err, "the guest cannot mount a /proc for --pid1");
+	return 0;
 }
 
 /* Returns only if it fails, with the exit status. */
@@ -87,9 +62,13 @@ static uint32_t run(const struct command *command, struct error *err)
 	const char *workdir = setup_or(command->workdir, "workdir", NULL);
 	struct user user;
 
-	if (user_find(command->user, &user, err) < 0 || become(&user, err) < 0)
+	if ((command->flags & AGENT_PID1 && mount_own_proc(err) < 0) ||
+	    user_find(command->user, &user, err) < 0 || become(&user, err) < 0)
 		return STATUS_FAILED;
-	set_environment(command, &user);
+	if (environment_set(command, &user) < 0) {
+		error_sys(err, "the guest cannot set the command's variables");
+		return STATUS_FAILED;
+	}
 	if (chdir(user.home) < 0 && chdir("/") < 0)
 		workdir = "/";
 	if (workdir && chdir(workdir) < 0) {
@@ -177,13 +156,28 @@ static int open_streams(const struct command *command, struct process *process, 
 	return open_pipe(&process->output_fds[1], &child_fds[STDERR_FILENO], false);
 }
 
+/* Returns as fork(2) does. Moving a process to a control group later would take milliseconds. */
+static pid_t fork_command(const struct command *command, struct process *process)
+{
+	AUTO_CLOSE int group_fd = -1;
+	struct clone_args how = {.exit_signal = SIGCHLD};
+
+	if (command->timeout_ms && (process->group = descendants_create(&group_fd))) {
+		how.flags |= CLONE_INTO_CGROUP;
+		how.cgroup = (unsigned)group_fd;
+	}
+	if (command->flags & AGENT_PID1)
+		how.flags |= CLONE_NEWPID | CLONE_NEWNS;
+	return how.flags ? (pid_t)syscall(SYS_clone3, &how, sizeof(how)) : fork();
+}
+
 int process_start(const struct command *command, struct process *process, struct error *err)
 {
 	int child_fds[] = {-1, -1, -1, -1};
 
-	*process = (struct process){-1, -1, {-1, -1}, -1};
+	*process = (struct process){-1, -1, {-1, -1}, -1, 0};
 	if (open_streams(command, process, child_fds) == 0)
-		process->pid = fork();
+		process->pid = fork_command(command, process);
 	if (!process->pid)
 		run_child(command, child_fds);
 	for (size_t i = 0; i < ARRAY_SIZE(child_fds); i++)
@@ -194,5 +188,8 @@ int process_start(const struct command *command, struct process *process, struct
 	close_fd(&process->output_fds[0]);
 	close_fd(&process->output_fds[1]);
 	close_fd(&process->failure_fd);
+	if (errno == EINVAL && command->flags & AGENT_PID1)
+		return error_set(err, ENOTSUP,
+				 "--pid1 needs a kernel with namespaces; use the default kernel");
 	return error_sys(err, "the guest cannot start a process");
 }

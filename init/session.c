@@ -253,6 +253,7 @@ static void on_killer(void *context)
 	} else if (session->state <= SESSION_RUNNING) {
 		session->exit_flags |= AGENT_TIMED_OUT;
 		start_killing(session, SIGTERM);
+		descendants_signal(session->process.group, SIGTERM, session->process.pid);
 	}
 }
 
@@ -367,8 +368,11 @@ void session_reaped(pid_t pid, int wait_status)
 	if (session->status == STATUS_SIGNAL_BASE + SIGKILL &&
 	    oom_is_to_blame(pid, session->signal))
 		session->exit_flags |= AGENT_OUT_OF_MEMORY;
-	if (session->exit_flags & AGENT_TIMED_OUT)
+	if (session->exit_flags & AGENT_TIMED_OUT) {
 		session->status = STATUS_TIMED_OUT;
+		kill(-pid, SIGKILL);
+		descendants_kill(session->process.group);
+	}
 	/* All that the command wrote is in the pipes now. What comes later is from its children. */
 	for (unsigned stream = 0; stream < 2; stream++) {
 		int waiting = 0;
@@ -415,7 +419,7 @@ struct session *session_start(const struct command *command, struct error *err)
 	}
 	madvise(session, sizeof(*session), MADV_DONTFORK);
 	session->id = ++last_id;
-	session->flags = command->flags & (AGENT_TTY | AGENT_DETACHED | AGENT_MAIN);
+	session->flags = command->flags & (AGENT_TTY | AGENT_DETACHED | AGENT_MAIN | AGENT_PID1);
 	session->window = command->window;
 	session->started_ns = clock_ns(CLOCK_REALTIME);
 	keep_arguments(session, command->argv);
@@ -449,6 +453,17 @@ void session_hang_up_terminals(void)
 		if (each->flags & AGENT_TTY)
 			session_signal(each, SIGHUP);
 	}
+}
+
+bool session_signal_main(int signal)
+{
+	bool runs = false;
+
+	for (struct session *each = TAILQ_FIRST(&sessions); each; each = TAILQ_NEXT(each, in_all)) {
+		if (each->flags & AGENT_MAIN && each->state <= SESSION_RUNNING)
+			runs |= kill(each->process.pid, signal) == 0;
+	}
+	return runs;
 }
 
 bool session_has_clients(void)

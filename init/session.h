@@ -94,6 +94,8 @@ bool session_all_waiting(uint32_t *client_count);
 void session_reaped(pid_t pid, int wait_status);
 void session_log_all(void);
 void session_hang_up_terminals(void);
+/* Signals the main command alone, and not its children. False if it does not run. */
+bool session_signal_main(int signal);
 bool session_has_clients(void);
 
 /* client.c: a connection from the host. */

@@ -12,17 +12,30 @@ int setup_keep(struct reader payload, struct error *err)
 	return pairs.failed ? error_sys(err, "cannot keep the settings") : 0;
 }
 
-const char *setup_get(const char *key, size_t index)
+struct reader setup_reader(void)
 {
-	struct reader rest = {.data = buf_data(&pairs), .size_bytes = buf_size(&pairs)};
+	return (struct reader){.data = buf_data(&pairs), .size_bytes = buf_size(&pairs)};
+}
 
-	while (rest.size_bytes && !rest.failed) {
-		const char *name = reader_string(&rest), *value = reader_string(&rest);
+const char *setup_next(struct reader *rest, const char *key)
+{
+	while (rest->size_bytes && !rest->failed) {
+		const char *name = reader_string(rest), *value = reader_string(rest);
 
-		if (!strcmp(name, key) && !index--)
+		if (!strcmp(name, key))
 			return value;
 	}
 	return NULL;
+}
+
+const char *setup_get(const char *key, size_t index)
+{
+	struct reader rest = setup_reader();
+	const char *value;
+
+	while ((value = setup_next(&rest, key)) && index--)
+		;
+	return value;
 }
 
 const char *setup_or(const char *given, const char *key, const char *fallback)

@@ -1,8 +1,10 @@
 /* An orderly stop: processes end, and every disk is left clean. */
+#include <fcntl.h>
 #include <mntent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
 
@@ -13,8 +15,15 @@
 #define KILL_PATIENCE_NS (2 * NS_PER_S)
 #define FAREWELL_POLL_NS (10 * NS_PER_MS)
 
+/* From linux/fs.h, which clashes with sys/mount.h. */
+struct trim_range {
+	uint64_t start, size_bytes, min_bytes;
+};
+#define TRIM _IOWR('X', 121, struct trim_range)
+
 static enum {
 	RUNNING,
+	ASKING_MAIN, /* with the image's own signal, so that a server can stop its workers itself */
 	TERMINATING,
 	KILLING,
 	DOWN
@@ -22,12 +31,22 @@ static enum {
 static struct loop_timer patience;
 static uint64_t deadline_ns;
 
+/* ext4 discards what is freed in the background, and would not get to the last of it. */
+static void give_back_free_space(void)
+{
+	AUTO_CLOSE int fd = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	ioctl(fd, (int)TRIM, &(struct trim_range){0, UINT64_MAX, MIB});
+}
+
 static void make_disks_clean(void)
 {
 	FILE *table = setmntent("/proc/mounts", "re");
 	const struct mntent *entry;
 
 	sync();
+	if (setup_get("keeps-disk", 0))
+		give_back_free_space();
 	while (table && (entry = getmntent(table))) {
 		if (!strncmp(entry->mnt_fsname, "/dev/", 5))
 			mount(NULL, entry->mnt_dir, NULL, MS_REMOUNT | MS_RDONLY, NULL);
@@ -38,11 +57,18 @@ static void make_disks_clean(void)
 	sync();
 }
 
-static void enter_phase(int next, int signal, uint64_t patience_ns)
+static void terminate_all(void)
 {
-	phase = next;
-	deadline_ns = now_ns() + patience_ns;
-	kill(-1, signal);
+	phase = TERMINATING;
+	kill(-1, SIGTERM);
+	kill(-1, SIGCONT);
+}
+
+static void kill_all(void)
+{
+	phase = KILLING;
+	deadline_ns = now_ns() + KILL_PATIENCE_NS;
+	kill(-1, SIGKILL);
 }
 
 static void on_timer(void *context)
@@ -59,8 +85,10 @@ void shutdown_check(void)
 		return;
 	bool children = waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT) == 0;
 
-	if (phase == TERMINATING && (!children || now_ns() >= deadline_ns))
-		enter_phase(KILLING, SIGKILL, KILL_PATIENCE_NS);
+	if (phase == ASKING_MAIN && !session_signal_main(0))
+		terminate_all();
+	if (phase != KILLING && (!children || now_ns() >= deadline_ns))
+		kill_all();
 	/* Clients get the last of their output and their status first. */
 	if ((children || session_has_clients()) && now_ns() < deadline_ns) {
 		patience.expired = on_timer;
@@ -75,10 +103,16 @@ void shutdown_check(void)
 
 void shutdown_begin(uint32_t grace_ms)
 {
+	int own_signal = (int)strtol(setup_or("", "stop-signal", ""), NULL, 10);
+
 	if (phase != RUNNING)
 		return;
-	enter_phase(TERMINATING, SIGTERM, grace_ms * NS_PER_MS);
-	kill(-1, SIGCONT);
+	deadline_ns = now_ns() + grace_ms * NS_PER_MS;
+	phase = ASKING_MAIN;
+	if (own_signal && session_signal_main(own_signal))
+		session_signal_main(SIGCONT);
+	else
+		terminate_all();
 	/* An interactive shell ignores SIGTERM. */
 	session_hang_up_terminals();
 	shutdown_check();

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -71,9 +70,11 @@ static int grow_root(const char *size, const char *options, struct error *err)
 
 static int mount_root(struct error *err)
 {
-	/* The lazy zeroing and prefetching that ext4 starts by itself would only dirty the layer.
+	/*
+	 * The lazy zeroing and prefetching that ext4 starts by itself would only dirty the layer.
+	 * With `discard`, the host gets back the room of what is deleted.
 	 */
-	const char *options = "noinit_itable,no_prefetch_block_bitmaps";
+	const char *options = "noinit_itable,no_prefetch_block_bitmaps,discard";
 
 	if (mount("devtmpfs", "/dev", "devtmpfs", 0, NULL) < 0)
 		return error_sys(err, "the guest's kernel lacks devtmpfs");
@@ -101,6 +102,8 @@ int system_mount(struct error *err)
 	umask(0);
 	if (mount_root(err) < 0)
 		return -1;
+	AUTO_CLOSE int run_fd = open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
 	for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
 		mkdir(mounts[i].path, 0755);
 		if (mount(mounts[i].type, mounts[i].path, mounts[i].type, mounts[i].flags,
@@ -113,8 +116,11 @@ int system_mount(struct error *err)
 			return error_sys(err, "the guest cannot create %s", symlinks[i][1]);
 	}
 	chmod("/dev/fuse", 0666);
-	mkdir("/run/lock", 01777);
+	/* Ours comes first, so that the image cannot have put anything in it. */
 	mkdir(RUN_DIR, 0755);
+	run_dir_fill(run_fd);
+	mkdir("/run/lock", 0);
+	chmod("/run/lock", 01777);
 	if (stat("/tmp", &tmp) < 0)
 		mkdir("/tmp", 01777);
 	else if ((tmp.st_mode & 07777) != 01777)
@@ -191,16 +197,9 @@ static int take_identity(const char *hostname, const char *seed, struct error *e
 
 int system_configure(struct error *err)
 {
-	static const char *const tunables[][2] = {
-		/* Runtimes reserve far more than they use, and a small guest would refuse them. */
-		{"/proc/sys/vm/overcommit_memory", "1"},
-		{"/proc/sys/net/ipv4/ping_group_range", "0 2147483647"},
-	};
 	const char *hostname = setup_get("hostname", 0), *seed = setup_get("seed", 0);
 
-	for (size_t i = 0; i < ARRAY_SIZE(tunables); i++)
-		write_file(tunables[i][0], tunables[i][1], strlen(tunables[i][1]), 0, 0);
-	setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 524288});
+	tunables_set();
 	if (take_identity(hostname, seed, err) < 0 || write_etc_files(hostname, err) < 0 ||
 	    (setup_get("ca", 0) && trust_install(err) < 0))
 		return -1;

@@ -30,15 +30,21 @@ int user_find(const char *text, struct user *user, struct error *err)
 	const struct passwd *entry = numeric ? getpwuid(id) : getpwnam(name);
 
 	if (entry)
-		*user = (struct user){entry->pw_uid, entry->pw_gid, entry->pw_name, entry->pw_dir,
-				      *entry->pw_shell ? entry->pw_shell : "/bin/sh"};
+		*user = (struct user){entry->pw_uid,
+				      entry->pw_gid,
+				      entry->pw_name,
+				      entry->pw_dir,
+				      *entry->pw_shell ? entry->pw_shell : "/bin/sh",
+				      true};
 	else if (numeric || !strcmp(name, "root"))
-		*user = (struct user){id, id, id ? NULL : "root", id ? "/" : "/root", "/bin/sh"};
+		*user = (struct user){id,	 0,   id ? NULL : "root", id ? "/" : "/root",
+				      "/bin/sh", true};
 	else
 		return error_set(
 			err, ENOENT,
 			"the image has no user '%s'; give one from its /etc/passwd, or a number",
 			name);
+	user->has_own_groups &= !group_name;
 	if (!group_name || parse_id(group_name, &user->gid))
 		return 0;
 	const struct group *group = getgrnam(group_name);
@@ -51,7 +57,8 @@ int user_find(const char *text, struct user *user, struct error *err)
 
 int user_become(const struct user *user, struct error *err)
 {
-	if (user->uid && user->name && initgroups(user->name, user->gid) < 0 && errno != ENOENT)
+	if (user->uid && user->name && user->has_own_groups &&
+	    initgroups(user->name, user->gid) < 0 && errno != ENOENT)
 		return error_sys(err, "cannot join the groups of %s", user->name);
 	if (setgid(user->gid) < 0 || setuid(user->uid) < 0)
 		return error_sys(err, "cannot become user %u", user->uid);

@@ -229,14 +229,15 @@ int tinyvm_resume(tinyvm *vm, tinyvm_error *err);
 /*
  * Sends the guest's processes SIGTERM, and SIGKILL after grace_ms; makes its disks clean; and
  * returns when the sandbox can be started again. A sandbox that keeps no disk just ends if grace_ms
- * is 0. A hibernated sandbox stays hibernated.
+ * is 0. A hibernated sandbox stays hibernated. Success means that what the guest wrote is on disk:
+ * it fails, with the sandbox stopped, if the host lost a write or the VM ended in some other way.
  */
 int tinyvm_stop(tinyvm *vm, unsigned grace_ms, tinyvm_error *err);
 /* As a power cut: what the guest has not synced is lost, in a hibernated sandbox too. */
 int tinyvm_kill(tinyvm *vm, tinyvm_error *err);
 /*
  * Gives up ownership, so that the sandbox stops when its last command exits. Returns 1 if no
- * command was left and the sandbox has stopped, and 0 if it runs on.
+ * command was left and the sandbox has stopped, and 0 if it runs on. It fails as tinyvm_stop does.
  */
 int tinyvm_release(tinyvm *vm, tinyvm_error *err);
 /* Deletes a stopped sandbox and its disk. The handle must still be closed. */
@@ -375,6 +376,8 @@ enum {
 	TINYVM_IS_DETACHED = 1 << 3,
 	TINYVM_IS_MAIN = 1 << 4,
 	TINYVM_HAS_ENDED = 1 << 5,
+	/* Only in the log, on a remark that says that it is damaged at this place. */
+	TINYVM_MARKS_GAP = 1 << 6,
 };
 
 typedef struct tinyvm_event {
@@ -441,11 +444,19 @@ int tinyvm_signal(tinyvm *vm, uint32_t session, int signal, tinyvm_error *err);
 /* ---- Images ---- */
 
 /*
- * Called several times a second, with the stage "downloading", "unpacking" or "exporting". The
- * total is 0 if it is not known. A result other than 0 cancels the work, with ECANCELED.
+ * Called several times a second, with the stage "downloading", "unpacking", "exporting" or
+ * "copying". The total is 0 if it is not known. A result other than 0 cancels the work, with
+ * ECANCELED.
  */
 typedef int tinyvm_image_progress_fn(void *context, const char *stage, uint64_t done_bytes,
 				     uint64_t total_bytes);
+
+/*
+ * The first named sandbox of an image file copies that file. If it is large, tinyvm_create and
+ * tinyvm_create_stopped tell `progress` how far they are. The config keeps the pointer `context`.
+ */
+void tinyvm_config_set_progress(tinyvm_config *config, tinyvm_image_progress_fn *progress,
+				void *context);
 
 /*
  * Both store an image in the home of the config's context, in place of any other of that name, and
@@ -469,7 +480,8 @@ tinyvm_record *tinyvm_image_list(tinyvm_error *err);
 tinyvm_record *tinyvm_image_list_in(const tinyvm_context *context, tinyvm_error *err);
 /*
  * Takes a name or a file. Answers "name", "path", "disk_bytes", "stored_bytes" and "in_use"; and
- * where known "source", "id", "created", "env", "user", "workdir", "entrypoint" and "cmd".
+ * where known "source", "id", "created", "env", "user", "workdir", "entrypoint", "cmd",
+ * "stop_signal", "volumes" and "exposed_ports".
  */
 tinyvm_record *tinyvm_image_inspect(const char *image, tinyvm_error *err);
 tinyvm_record *tinyvm_image_inspect_in(const tinyvm_context *context, const char *image,
@@ -492,11 +504,20 @@ typedef void tinyvm_progress_fn(void *context, uint64_t entries, uint64_t bytes)
 /*
  * Copy a file or a tree as `cp -a` would, and return how many devices, sockets and pipes they left
  * out. `progress` may be NULL. Whatever the guest sends, nothing outside host_path is written.
+ * A stopped sandbox is booted for the copy, without a network, and is stopped again.
  */
 int tinyvm_copy_in(tinyvm *vm, const char *host_path, const char *guest_path,
 		   tinyvm_progress_fn *progress, void *context, tinyvm_error *err);
 int tinyvm_copy_out(tinyvm *vm, const char *guest_path, const char *host_path,
 		    tinyvm_progress_fn *progress, void *context, tinyvm_error *err);
+
+/*
+ * The same with a tar archive, which the first reads from your descriptor and unpacks in a
+ * directory, and the second writes to it. A child process does the work, and is reaped before they
+ * return.
+ */
+int tinyvm_copy_in_tar(tinyvm *vm, int fd, const char *guest_directory, tinyvm_error *err);
+int tinyvm_copy_out_tar(tinyvm *vm, const char *guest_path, int fd, tinyvm_error *err);
 
 /*
  * The calls below act with the rights of a command. Of `config`, which may be NULL, they take the

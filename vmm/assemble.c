@@ -17,6 +17,8 @@ static int add_disk(struct vm *vm, const struct monitor_disk *disk, const int *f
 	struct disk_config config = {
 		.size_bytes = disk->size_bytes,
 		.added_bytes = disk->added_bytes,
+		.image_stamp = disk->image_stamp,
+		.image_fd = fds[disk->image_fd],
 		.read_only = disk->read_only,
 		.layer_fd = disk->layer_fd < 0 ? -1 : fds[disk->layer_fd],
 		.throwaway = disk->throwaway,

@@ -251,6 +251,7 @@ static int start(struct vm *vm, struct error *err)
 	if (loop_watch(&vm->loop, MONITOR_SOCKET_FD, EPOLLIN, on_keeper, vm) < 0 ||
 	    loop_watch(&vm->loop, vm->ended_fd, EPOLLIN, on_ended, vm) < 0)
 		return error_sys(err, "cannot watch the keeper");
+	vm->memory.holes_take_room = monitor.config.holes_take_room;
 	if (monitor.config.holds_writes)
 		blk_hold_changes(vm->virtio[0], write_held);
 	monitor.sleep_fd = monitor.config.sleep_fd < 0 ? -1 : fds[monitor.config.sleep_fd];
@@ -294,6 +295,8 @@ static void finish(struct vm *vm)
 		snprintf(ended->counters, sizeof(ended->counters), "%s", buf_data(&counters));
 	ended->message.type = MONITOR_ENDED;
 	ended->reason = vm->end;
+	for (uint32_t i = 0; i < monitor.config.disk_count && !ended->lost_writes; i++)
+		ended->lost_writes = (uint32_t)blk_disk(vm->virtio[i])->lost_writes;
 	ended->first_instruction_ns = vm->first_instruction_ns;
 	io_send_message(MONITOR_SOCKET_FD, ended, sizeof(*ended), NULL, 0);
 	/* Freeing the guest's memory is slow, so the keeper reports the end first. */

@@ -62,13 +62,38 @@ static int map_chunks(struct memory *memory, size_t first, size_t end, enum memo
 	return 0;
 }
 
+static off_t offset_of(size_t chunk)
+{
+	return (off_t)(MONITOR_MEMORY_OFFSET + chunk * CHUNK);
+}
+
+/* Not if the file has holes that would take room: it was saved elsewhere, and copied here. */
+static bool can_be_mapped(const struct memory *memory, int fd, const uint8_t *used)
+{
+	uint64_t needed_bytes = 0;
+	struct stat info;
+
+	if (!memory->holes_take_room)
+		return true;
+	for (size_t chunk = 0; chunk < memory->chunk_count; chunk++)
+		needed_bytes += used[chunk] ? bytes_in(memory, chunk, chunk + 1) : 0;
+	return stat_descriptor(fd, &info) == 0 &&
+	       (uint64_t)info.st_blocks * S_BLKSIZE >= needed_bytes;
+}
+
 int memory_map(struct memory *memory, int fd, const uint8_t *used)
 {
+	bool maps = can_be_mapped(memory, fd, used);
+
 	for (size_t first = 0, end = 0; first < memory->chunk_count; first = end) {
 		while (end < memory->chunk_count && !used[end] == !used[first])
 			end++;
 		if (map_chunks(memory, first, end,
-			       used[first] ? MEMORY_IN_SNAPSHOT : MEMORY_ANONYMOUS, fd) < 0)
+			       used[first] && maps ? MEMORY_IN_SNAPSHOT : MEMORY_ANONYMOUS, fd) < 0)
+			return -1;
+		if (used[first] && !maps &&
+		    io_pread_all(fd, memory->host + first * CHUNK, bytes_in(memory, first, end),
+				 (uint64_t)offset_of(first)) < 0)
 			return -1;
 	}
 	return 0;
@@ -160,6 +185,9 @@ static ssize_t write_chunk(const struct memory *memory, const struct pages *page
 		run = wanted ? run + 1 : 0;
 		written += wanted;
 	}
+	if (written && !only_changes && memory->holes_take_room &&
+	    fallocate(fd, 0, offset_of(pages->chunk), (off_t)(pages->count * page_bytes)) < 0)
+		return -1;
 	return (ssize_t)written;
 }
 
@@ -178,6 +206,23 @@ int memory_save(const struct memory *memory, int fd, uint8_t *used)
 	return 0;
 }
 
+static int punch_chunk(int fd, size_t chunk)
+{
+	return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_of(chunk), CHUNK);
+}
+
+/* After a failure, of the chunks up to `last`. Leaves errno alone. */
+static void give_room_back(const struct memory *memory, int fd, size_t last)
+{
+	int cause = errno;
+
+	for (size_t chunk = 0; chunk <= last; chunk++) {
+		if (memory->backing[chunk] != MEMORY_IN_SLEEP_FILE)
+			punch_chunk(fd, chunk);
+	}
+	errno = cause;
+}
+
 /* Returns where the chunk can now live, or -1. */
 static int update_chunk(const struct memory *memory, const struct pages *pages, int fd)
 {
@@ -186,8 +231,7 @@ static int update_chunk(const struct memory *memory, const struct pages *pages, 
 
 	if (backing == MEMORY_IN_SNAPSHOT && !has_changes(pages))
 		return MEMORY_IN_SNAPSHOT;
-	if (!mapped && fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-				 (off_t)(MONITOR_MEMORY_OFFSET + pages->chunk * CHUNK), CHUNK) < 0)
+	if (!mapped && punch_chunk(fd, pages->chunk) < 0)
 		return -1;
 	ssize_t written = write_chunk(memory, pages, fd, mapped);
 
@@ -206,8 +250,10 @@ int memory_update(const struct memory *memory, int fd, int cancel_fd, uint8_t *b
 			return -1;
 		int place = look_at(memory, chunk, &pages) ?: update_chunk(memory, &pages, fd);
 
-		if (place < 0)
+		if (place < 0) {
+			give_room_back(memory, fd, chunk);
 			return -1;
+		}
 		backing[chunk] = (uint8_t)place;
 	}
 	return 0;

@@ -20,6 +20,12 @@ struct memory {
 	uint64_t size_bytes;
 	size_t chunk_count, page_bytes;
 	int pagemap_fd;
+	/*
+	 * On tmpfs, reading a hole through a mapping takes a page. On a full one that fault fails,
+	 * and KVM repeats it for ever. So there a chunk that is mapped must have all of its room
+	 * already.
+	 */
+	bool holes_take_room;
 	uint8_t backing[MEMORY_MAX_CHUNKS];
 };
 

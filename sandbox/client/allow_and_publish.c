@@ -12,7 +12,7 @@ static int change_while_stopped(tinyvm *vm, rules_change_fn *change, const char 
 	AUTO_CONFIG tinyvm_config config = {0};
 	struct claim claim;
 
-	if (store_claim(&vm->store, false, &claim, err) < 0)
+	if (store_claim_as(&vm->store, HELD_BRIEFLY, &claim, err) < 0)
 		return -1;
 	bool done = store_read_record(&vm->store, STORE_SETTINGS, &config.values, err) == 0 &&
 		    change(&config, vm->store.name, rule, err) == 0 &&

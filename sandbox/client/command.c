@@ -24,6 +24,7 @@ struct tinyvm_command {
 	int fd, epoll_fd, timer_fd;
 	unsigned run;
 	uint64_t deadline_ns;
+	bool awaits_pid1;     /* it asked for that, and the agent has not confirmed it */
 	bool is_main, is_own; /* is_own: started here, not attached to */
 
 	bool is_read_only, is_continuing; /* is_continuing: it asked for an offset */
@@ -161,7 +162,7 @@ static void put_command(struct buf *out, const char *const *argv, const struct s
 	while (argv && argv[argc])
 		argc++;
 	buf_put_u32(out, (spec->tty ? AGENT_TTY : 0U) | (spec->detach ? AGENT_DETACHED : 0U) |
-				 (is_main ? AGENT_MAIN : 0U));
+				 (is_main ? AGENT_MAIN : 0U) | (spec->pid1 ? AGENT_PID1 : 0U));
 	put_window(out, spec->window);
 	buf_put_u64(out, spec->timeout_ms);
 	buf_put_string(out, spec->user ? spec->user : "");
@@ -203,6 +204,7 @@ tinyvm_command *tinyvm_exec(tinyvm *vm, const char *const *argv, const tinyvm_co
 		return NULL;
 	command->is_main = is_main;
 	command->is_own = true;
+	command->awaits_pid1 = spec.pid1;
 	command->detaching = spec.detach;
 	pthread_mutex_lock(&vm->lock);
 	vm->agent_connects++;
@@ -278,6 +280,12 @@ static bool take_acknowledgement(tinyvm_command *command, uint32_t size_bytes)
 	return wanted;
 }
 
+static void take_flags(tinyvm_command *command, uint32_t flags)
+{
+	command->event.flags = flags & AGENT_TTY ? TINYVM_ON_TERMINAL : 0;
+	command->awaits_pid1 &= !(flags & AGENT_PID1);
+}
+
 /* 1 if the frame made an event. A frame of a type from some later agent makes none. */
 static int take_frame(tinyvm_command *command, struct frame *frame)
 {
@@ -288,7 +296,7 @@ static int take_frame(tinyvm_command *command, struct frame *frame)
 	case AGENT_STARTED:
 		event->type = TINYVM_STARTED;
 		event->session = reader_u32(payload);
-		event->flags = reader_u32(payload) & AGENT_TTY ? TINYVM_ON_TERMINAL : 0;
+		take_flags(command, reader_u32(payload));
 		take_offset(command, reader_u64(payload));
 		event->data = reader_string(payload);
 		event->size = strlen(event->data);
@@ -357,6 +365,10 @@ static int take_buffered(tinyvm_command *command, struct error *err)
 	while (found > 0 && (found = frame_next(&command->in, FRAME_MAX_BYTES, &frame, err)) > 0) {
 		int made = take_frame(command, &frame);
 
+		if (command->has_started && command->awaits_pid1)
+			return error_set(
+				err, ENOTSUP,
+				"the guest was booted by an older tinyvm, whose agent lacks --pid1; stop it and start it again");
 		if (frame.payload.failed)
 			found = error_set(err, EPROTO, "a frame that is cut short");
 		else if (made)

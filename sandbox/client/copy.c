@@ -1,142 +1,143 @@
-/* What the agent sends or takes in bulk: file trees, and the kernel's log. */
-#include <stdio.h>
+/* Copies trees and archives into and out of a sandbox, whether it runs or is stopped. */
 #include <string.h>
 
-#include "common/tree.h"
 #include "common/write_signals.h"
 #include "sandbox/client/handle.h"
+#include "sandbox/settings/share_links.h"
 
-#define MAX_KERNEL_LOG_BYTES (16 * MIB)
+/* Someone may start the sandbox just as we do, and then stop it before we have asked. */
+#define TRIES 3
 
-struct transfer {
-	struct tree_copy copy;
-	struct buf in;
-	unsigned run;
+struct job {
+	bool is_inward;
+	const char *guest_path;
+	const char *host_path; /* as it was given; NULL for an archive */
+	char whole_path[PATH_MAX];
+	int archive_fd;
 	tinyvm_progress_fn *progress;
 	void *context;
+	bool has_begun;
 };
 
-static void report_progress(struct tree_copy *copy)
+/* The guest needs the last name only, and has no business with the rest. */
+static const char *last_name(const char *path, char name[NAME_MAX + 1])
 {
-	const struct transfer *transfer = CONTAINER_OF(copy, struct transfer, copy);
+	size_t length;
+	const char *last = tree_last_name(path, &length);
 
-	if (transfer->progress)
-		transfer->progress(transfer->context, copy->entries, copy->bytes);
+	return tree_take_name(name, last, length) ? name : ".";
 }
 
-static int begin(tinyvm *vm, struct transfer *transfer, uint16_t type, const char *guest_path,
-		 const char *source_path, struct error *err)
+static int move_bytes(tinyvm *vm, const struct job *job, struct transfer *transfer,
+		      struct error *err)
 {
-	AUTO_BUF struct buf frame = {0};
-	size_t begun = frame_begin(&frame, type);
+	struct tree_copy *copy = &transfer->copy;
+	char name[NAME_MAX + 1];
 
-	buf_put_string(&frame, guest_path);
-	buf_put_string(&frame, source_path);
-	frame_end(&frame, begun);
-	int fd = run_join(vm, &transfer->run, err) < 0 ? -1 : request_agent(vm, &frame, err);
+	if (!job->host_path)
+		return tar_run(vm, transfer, job->archive_fd,
+			       job->is_inward ? NULL : last_name(job->guest_path, name), err);
+	if (!job->is_inward)
+		return tree_receive(copy, job->whole_path, job->guest_path, err);
+	copy->reads_streams = true;
+	return tree_send(copy, job->whole_path, err) < 0 ? -1 : tree_receive_end(copy, err);
+}
 
-	transfer->copy = (struct tree_copy){fd, &transfer->in, AGENT_PATIENCE_NS, report_progress,
-					    .owner = (uid_t)-1};
-	if (fd < 0)
+static int copy_while_running(tinyvm *vm, struct job *job, struct error *err)
+{
+	AUTO_WRITE_SIGNALS sigset_t held = write_signals_hold();
+	struct transfer transfer = {.progress = job->progress, .context = job->context};
+	char name[NAME_MAX + 1];
+	const char *source_name = job->host_path ? last_name(job->host_path, name) : ".";
+
+	job->has_begun =
+		transfer_begin(vm, &transfer, job->is_inward ? AGENT_PUT : AGENT_GET,
+			       job->guest_path, job->is_inward ? source_name : "", err) == 0;
+	return transfer_end(vm, &transfer,
+			    job->has_begun && move_bytes(vm, job, &transfer, err) == 0, err);
+}
+
+/* The host never parses a file system that a guest wrote, so it takes a guest to reach the files.
+ */
+static int copy_while_stopped(const tinyvm *stopped, struct job *job, struct error *err)
+{
+	AUTO_HANDLE tinyvm *vm = tinyvm_open_in(stopped->context, stopped->store.name, err);
+	struct error ignored;
+
+	if (!vm || launch_visit(vm, err) < 0)
 		return -1;
-	run_follow_peer(vm, fd, &transfer->run);
-	return 0;
+	int skipped = copy_while_running(vm, job, err);
+
+	return tinyvm_stop(vm, 0, skipped < 0 ? &ignored : err) < 0 ? -1 : skipped;
 }
 
-static int end(tinyvm *vm, struct transfer *transfer, bool succeeded, struct error *err)
+/* A guest can make links in its shares, which would then choose what is read or written. */
+static int check_links(tinyvm *vm, const char *path, struct error *err)
 {
-	bool connected = transfer->copy.fd >= 0;
+	AUTO_RECORD struct record facts = {0};
+	AUTO_CONFIG tinyvm_config settings = {0};
+	AUTO_SPEC struct spec spec = {0};
+	char link[2 * PATH_MAX];
 
-	close_fd(&transfer->copy.fd);
-	buf_free(&transfer->in);
-	if (succeeded)
-		return (int)MIN(transfer->copy.skipped, INT_MAX);
-	if (connected && err->code == ECONNRESET)
-		return run_explain_loss(vm, transfer->run, err);
-	return transfer->copy.peer_failed ? error_prefix(err, "in sandbox '%s'", vm->store.name)
-					  : -1;
-}
-
-static int await_receipt(struct tree_copy *copy, struct error *err)
-{
-	struct frame frame;
-
-	if (tree_next_frame(copy, &frame, err) < 0)
+	if (!path_next_link(path, &(size_t){0}, link))
+		return 0;
+	if (inventory_describe(vm, &facts, err) < 0)
 		return -1;
-	return frame.type == TREE_END
-		       ? 0
-		       : error_set(err, EPROTO, "the guest's agent did not confirm the copy");
+	record_add_group(&settings.values, &facts, "settings.");
+	if (spec_parse(&spec, &settings, err) < 0)
+		return -1;
+	if (!path_has_shared_link(path, spec.shares, link))
+		return 0;
+	return error_set(
+		err, ELOOP,
+		"%.400s is a link in a share, which the guest may have made; name what it leads to",
+		link);
+}
+
+static int copy(tinyvm *vm, struct job *job, struct error *err)
+{
+	if (job->host_path &&
+	    (context_path(vm->context, job->host_path, job->whole_path, err) < 0 ||
+	     check_links(vm, job->whole_path, err) < 0))
+		return -1;
+	for (int tries = 1;; tries++) {
+		int result = copy_while_running(vm, job, err);
+
+		/* One that is hibernated, stopping or held by another has said so. */
+		if (job->has_begun || err->code != ESRCH || store_has(&vm->store, STORE_MANIFEST) ||
+		    store_is_locked(&vm->store))
+			return result;
+		result = copy_while_stopped(vm, job, err);
+		if (job->has_begun || err->code != EBUSY || store_is_lent(&vm->store) ||
+		    tries == TRIES)
+			return result;
+	}
 }
 
 int tinyvm_copy_in(tinyvm *vm, const char *host_path, const char *guest_path,
 		   tinyvm_progress_fn *progress, void *context, struct error *err)
 {
-	struct transfer transfer = {.progress = progress, .context = context};
-	const char *slash = strrchr(host_path, '/');
-	char path[PATH_MAX];
-
-	if (context_path(vm->context, host_path, path, err) < 0)
-		return -1;
-	/* The guest needs the last name only, and has no business with the rest. */
-	while (slash && slash > host_path && !slash[strspn(slash, "/")])
-		slash = memrchr(host_path, '/', (size_t)(slash - host_path));
-	return end(vm, &transfer,
-		   begin(vm, &transfer, AGENT_PUT, guest_path, slash ? slash + 1 : host_path,
-			 err) == 0 &&
-			   tree_send(&transfer.copy, path, err) == 0 &&
-			   await_receipt(&transfer.copy, err) == 0,
-		   err);
+	return copy(vm,
+		    &(struct job){true, guest_path, host_path, .progress = progress,
+				  .context = context},
+		    err);
 }
 
 int tinyvm_copy_out(tinyvm *vm, const char *guest_path, const char *host_path,
 		    tinyvm_progress_fn *progress, void *context, struct error *err)
 {
-	AUTO_WRITE_SIGNALS sigset_t held = write_signals_hold();
-	struct transfer transfer = {.progress = progress, .context = context};
-	char path[PATH_MAX];
-
-	if (context_path(vm->context, host_path, path, err) < 0)
-		return -1;
-	return end(vm, &transfer,
-		   begin(vm, &transfer, AGENT_GET, guest_path, "", err) == 0 &&
-			   tree_receive(&transfer.copy, path, guest_path, err) == 0,
-		   err);
+	return copy(vm,
+		    &(struct job){false, guest_path, host_path, .progress = progress,
+				  .context = context},
+		    err);
 }
 
-static int read_kernel_log(struct tree_copy *copy, struct buf *log, struct error *err)
+int tinyvm_copy_in_tar(tinyvm *vm, int fd, const char *guest_directory, struct error *err)
 {
-	struct frame frame;
-
-	while (tree_next_frame(copy, &frame, err) == 0) {
-		if (frame.type != TREE_DATA || buf_size(log) > MAX_KERNEL_LOG_BYTES) {
-			buf_put_u8(log, '\0');
-			return log->failed ? error_set(err, ENOMEM, "out of memory") : 0;
-		}
-		buf_put(log, frame.payload.data, frame.payload.size_bytes);
-	}
-	return -1;
+	return copy(vm, &(struct job){true, guest_directory, .archive_fd = fd}, err);
 }
 
-tinyvm_record *tinyvm_initcalls(tinyvm *vm, struct error *err)
+int tinyvm_copy_out_tar(tinyvm *vm, const char *guest_path, int fd, struct error *err)
 {
-	AUTO_RECORD struct record calls = {0};
-	AUTO_BUF struct buf log = {0};
-	struct transfer transfer = {0};
-
-	if (end(vm, &transfer,
-		begin(vm, &transfer, AGENT_KERNEL_LOG, "", "", err) == 0 &&
-			read_kernel_log(&transfer.copy, &log, err) == 0,
-		err) < 0)
-		return NULL;
-	/* "initcall NAME+0x0/0x20 returned 0 after 12 usecs" */
-	for (char *rest = (char *)buf_data(&log), *line; (line = strsep(&rest, "\n"));) {
-		const char *call = strstr(line, "] initcall "),
-			   *after = call ? strstr(call, " after ") : NULL;
-		char key[96] = "initcall.";
-
-		if (after && sscanf(call, "] initcall %64[A-Za-z0-9_]", key + strlen(key)) == 1)
-			record_add_number(&calls, key,
-					  strtoull(after + strlen(" after "), NULL, 10));
-	}
-	return answer_take(&calls, err);
+	return copy(vm, &(struct job){false, guest_path, .archive_fd = fd}, err);
 }

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "common/agent_proto.h"
+#include "common/tree.h"
 #include "sandbox/settings/answer.h"
 #include "sandbox/settings/config.h"
 #include "sandbox/state/keeper_proto.h"
@@ -24,6 +24,8 @@ struct tinyvm {
 	int console_fd;
 	tinyvm_origin origin;
 	bool next_is_main; /* it made the sandbox, and has yet to run a command in it */
+	bool is_visit;	   /* it runs a stopped sandbox for the length of one copy */
+	struct config_progress progress; /* of the start that is under way */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t news;
@@ -49,6 +51,9 @@ static inline uint64_t deadline_after(int timeout_ms)
 }
 
 /* request.c: a line to the keeper, on a connection of its own. */
+
+/* This one does not wait for a keeper that is preparing its files, but fails with EINPROGRESS. */
+#define REQUEST_INSPECT "INSPECT\n"
 
 /* Sends a line. Fails with ESRCH if the sandbox is stopped, ENOENT if there is none. */
 int request_open(tinyvm *vm, const char *line, struct error *err);
@@ -77,6 +82,8 @@ int run_take_socket(tinyvm *vm, int fd, struct error *err);
 int run_wait_launched(tinyvm *vm, struct error *err);
 void run_forget(tinyvm *vm);
 void run_note_time(tinyvm *vm, const char *key);
+/* For a run that has ended: fails, with the cause, unless the disks have all that was written. */
+int run_check_synced(tinyvm *vm, struct error *err);
 /* A connection to the guest broke: says why that run ended, if it did. Returns -1. */
 int run_explain_loss(tinyvm *vm, unsigned run, struct error *err);
 
@@ -102,6 +109,9 @@ static inline tinyvm *handle_take(tinyvm **vm)
 
 /* secrets.c */
 
+/* Adds to a keeper's request the secrets that may be absent, and are. */
+void secrets_list_absent(const tinyvm_context *context, const struct spec *spec,
+			 struct record *request);
 /* If there will be a broker, sets *fd to a pipe that holds the secrets' values and proxy settings.
  */
 int secrets_open(const tinyvm_context *context, const struct spec *spec, int *fd,
@@ -112,6 +122,8 @@ int secrets_open(const tinyvm_context *context, const struct spec *spec, int *fd
 tinyvm *launch_new(const tinyvm_config *config, unsigned flags, struct error *err);
 tinyvm *launch_new_stopped(const tinyvm_config *config, struct error *err);
 int launch_again(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struct error *err);
+/* Boots a stopped sandbox, with no network, for this handle alone. To others it stays stopped. */
+int launch_visit(tinyvm *vm, struct error *err);
 
 /* inventory.c */
 
@@ -125,6 +137,27 @@ void inventory_add_defaults(struct record *facts);
 /* As tinyvm_fork, for resolved settings. */
 int snapshot_fork(tinyvm *vm, const char *const *names, size_t count, const tinyvm_config *config,
 		  tinyvm **clones, struct error *err);
+
+/* transfer.c: a connection on which the agent sends or takes something in bulk. */
+
+struct transfer {
+	struct tree_copy copy;
+	struct buf in;
+	unsigned run;
+	tinyvm_progress_fn *progress; /* optional, and set by the caller */
+	void *context;
+};
+
+int transfer_begin(tinyvm *vm, struct transfer *transfer, uint16_t type, const char *guest_path,
+		   const char *source_name, struct error *err);
+/* Call it after a begin, whether or not that succeeded. Returns how many entries were left out. */
+int transfer_end(tinyvm *vm, struct transfer *transfer, bool succeeded, struct error *err);
+
+/* tar.c */
+
+/* Has tinyvm-tar carry out a transfer that has begun. `root_name` is NULL to unpack the archive. */
+int tar_run(tinyvm *vm, struct transfer *transfer, int archive_fd, const char *root_name,
+	    struct error *err);
 
 /* agent_call.c: a question to the agent, and its answers. */
 

@@ -11,7 +11,7 @@
 static int inspect_running(tinyvm *vm, struct record *facts, struct error *err)
 {
 	char answer[LINE_MAX_BYTES], path[PATH_MAX];
-	AUTO_CLOSE int fd = request(vm, "INSPECT\n", answer, err);
+	AUTO_CLOSE int fd = request(vm, REQUEST_INSPECT, answer, err);
 	AUTO_BUF struct buf in = {0};
 	struct frame frame;
 
@@ -28,16 +28,41 @@ static int inspect_stopped(tinyvm *vm, struct record *facts, struct error *err)
 	AUTO_RECORD struct record settings = {0}, outcome = {0};
 
 	if (store_read_record(&vm->store, STORE_SETTINGS, &settings, err) < 0)
-		return -1;
+		return err->code == ENOENT ? store_report_missing(&vm->store, err) : -1;
 	record_add(facts, RECORD_TEXT, "state",
 		   store_has(&vm->store, STORE_MANIFEST) ? "hibernated" : "stopped");
 	record_add(facts, RECORD_LITERAL, "persistent", "true");
+	if (store_is_lent(&vm->store))
+		record_add(facts, RECORD_TEXT, "held_by",
+			   store_holder(&vm->store) == HELD_TO_EXPORT ? "export" : "copy");
 	if (store_read_record(&vm->store, STORE_OUTCOME, &outcome, err) < 0)
 		record_add(facts, RECORD_TEXT, "reason", "failed");
 	record_remove(&outcome, "code");
+	record_remove(&outcome, KEEPER_LOST_WRITES_KEY);
 	record_remove(&outcome, KEEPER_ERROR_KEY);
 	record_add_all(facts, "", record_reader(&outcome));
 	record_add_all(facts, "settings.", record_reader(&settings));
+	return 0;
+}
+
+/* A new sandbox has no stored settings yet. */
+static void inspect_preparing(tinyvm *vm, struct record *facts)
+{
+	AUTO_RECORD struct record settings = {0};
+
+	record_add(facts, RECORD_TEXT, "state", "booting");
+	record_add(facts, RECORD_TEXT, "held_by", "preparation");
+	store_read_record(&vm->store, STORE_SETTINGS, &settings, &(struct error){0});
+	record_add_all(facts, "settings.", record_reader(&settings));
+}
+
+static int inspect(tinyvm *vm, struct record *facts, struct error *err)
+{
+	if (inspect_running(vm, facts, err) == 0)
+		return 0;
+	if (err->code != EINPROGRESS)
+		return err->code == ESRCH ? inspect_stopped(vm, facts, err) : -1;
+	inspect_preparing(vm, facts);
 	return 0;
 }
 
@@ -55,8 +80,7 @@ int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
 	AUTO_CONFIG tinyvm_config settings = {0};
 
 	record_add(facts, RECORD_TEXT, "name", vm->store.name);
-	if (inspect_running(vm, facts, err) < 0 &&
-	    (err->code != ESRCH || inspect_stopped(vm, facts, err) < 0))
+	if (inspect(vm, facts, err) < 0)
 		return -1;
 	inventory_add_defaults(facts);
 	record_add_group(&settings.values, facts, "settings.");
@@ -77,8 +101,8 @@ int tinyvm_remove(tinyvm *vm, struct error *err)
 {
 	struct claim claim;
 
-	if (store_claim(&vm->store, false, &claim, err) < 0) {
-		if (err->code != EBUSY)
+	if (store_claim_as(&vm->store, HELD_BRIEFLY, &claim, err) < 0) {
+		if (err->code != EBUSY || store_is_lent(&vm->store))
 			return -1;
 		error_set(err, EBUSY, "sandbox '%s' is running; stop it first", vm->store.name);
 		return error_for_command(err, "stop it first, or use `tinyvm rm --force`");
@@ -112,7 +136,7 @@ static void prune_one(const struct store *store, struct record *removed)
 	struct error ignored;
 	struct claim claim;
 
-	if (store_exists(store) || store_claim(store, false, &claim, &ignored) < 0)
+	if (store_exists(store) || store_claim_as(store, HELD_BRIEFLY, &claim, &ignored) < 0)
 		return;
 	snprintf(text, sizeof(text), STORE_SANDBOXES "/%s", store->name);
 	/* Asked again now that we hold the lock, and only a plain "no such file" counts. */

@@ -41,6 +41,9 @@ static int send_request(tinyvm *vm, const struct start_request *start, const cha
 		record_add_switch(&request, "detach-at-launch", true);
 	if (bundle && *bundle == '/' && access(bundle, R_OK) == 0)
 		record_add(&request, RECORD_TEXT, "ca-bundle", bundle);
+	if (vm->progress.report)
+		record_add_switch(&request, "progress", true);
+	secrets_list_absent(vm->context, &start->whole, &request);
 	record_add_all(&request, "setting.", record_reader(&start->given->values));
 	frame_put(&frame, KEEPER_REQUEST, buf_data(&request.entries), buf_size(&request.entries));
 	errno = E2BIG;
@@ -93,6 +96,7 @@ static int launch(tinyvm *vm, struct start_request *start, const tinyvm_config *
 	int result = spec_parse(&start->whole, whole, err) < 0 ? -1 : start_keeper(vm, start, err);
 
 	spec_free(&start->whole);
+	vm->progress = (struct config_progress){0};
 	if (result < 0 || start->flags & TINYVM_NO_WAIT)
 		return result;
 	return tinyvm_wait(vm, TINYVM_READY, -1, err) > 0 ? 0 : -1;
@@ -117,6 +121,7 @@ static tinyvm *new_creator(const tinyvm_config *config, struct error *err)
 	if (vm) {
 		vm->origin = TINYVM_CREATED;
 		vm->next_is_main = true;
+		vm->progress = config->progress;
 	}
 	return vm;
 }
@@ -173,4 +178,16 @@ int launch_again(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struc
 	if (result < 0 && !vm->launched)
 		run_forget(vm);
 	return result;
+}
+
+int launch_visit(tinyvm *vm, struct error *err)
+{
+	AUTO_CONFIG tinyvm_config given = {0};
+	struct start_request start = {"visit", .given = &given};
+
+	run_forget(vm);
+	vm->is_visit = true;
+	if (config_put(&given, SETTING(name), vm->store.name, err) < 0)
+		return -1;
+	return launch(vm, &start, NULL, err);
 }

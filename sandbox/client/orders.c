@@ -59,12 +59,21 @@ static int order_end(tinyvm *vm, const char *line, struct error *err)
 	return tinyvm_wait(vm, TINYVM_ENDED, -1, err);
 }
 
+/* The same for an orderly end. What an earlier end has lost is not this order's to report. */
+static int order_clean_end(tinyvm *vm, const char *line, struct error *err)
+{
+	bool was_running = tinyvm_wait(vm, TINYVM_ENDED, 0, err) == 0;
+	int ended = order_end(vm, line, err);
+
+	return was_running && ended > 0 && run_check_synced(vm, err) < 0 ? -1 : ended;
+}
+
 int tinyvm_stop(tinyvm *vm, unsigned grace_ms, struct error *err)
 {
 	char line[32];
 
 	snprintf(line, sizeof(line), "STOP %u\n", grace_ms);
-	return catch_up(vm, err) < 0 || order_end(vm, line, err) < 0 ? -1 : 0;
+	return catch_up(vm, err) < 0 || order_clean_end(vm, line, err) < 0 ? -1 : 0;
 }
 
 static int discard_hibernation(tinyvm *vm, struct error *err)
@@ -72,8 +81,13 @@ static int discard_hibernation(tinyvm *vm, struct error *err)
 	AUTO_RECORD struct record outcome = {0};
 	struct claim claim;
 
-	if (store_claim(&vm->store, false, &claim, err) < 0)
+	if (store_claim_as(&vm->store, HELD_BRIEFLY, &claim, err) < 0)
 		return -1;
+	/* It may have been resumed and stopped meanwhile. */
+	if (!store_has(&vm->store, STORE_MANIFEST)) {
+		store_release(&claim);
+		return 0;
+	}
 	record_add(&outcome, RECORD_TEXT, "reason", "killed");
 	record_add(&outcome, RECORD_TEXT, "message", "the sandbox was killed");
 	record_add_number(&outcome, "ended", clock_ns(CLOCK_REALTIME) / NS_PER_S);
@@ -99,5 +113,5 @@ int tinyvm_release(tinyvm *vm, struct error *err)
 	pthread_mutex_lock(&vm->lock);
 	snprintf(line, sizeof(line), "RELEASE %zu\n", vm->agent_connects - vm->commands_running);
 	pthread_mutex_unlock(&vm->lock);
-	return order_end(vm, line, err);
+	return order_clean_end(vm, line, err);
 }

@@ -11,24 +11,14 @@
 
 #define RETRY_NS (5 * NS_PER_MS)
 
-static int connect_keeper(const tinyvm *vm, struct error *err)
+static int report_not_running(const tinyvm *vm, struct error *err)
 {
 	const char *name = vm->store.name;
-	char path[PATH_MAX];
 
-	for (uint64_t deadline_ns = now_ns() + KEEPER_PATIENCE_NS;;) {
-		AUTO_CLOSE int dir_fd =
-			open(store_path(&vm->store, "", path), O_PATH | O_DIRECTORY | O_CLOEXEC);
-		int fd = dir_fd < 0 ? -1 : store_socket(dir_fd, STORE_SOCKET, false, 0);
-
-		if (fd >= 0)
-			return fd;
-		if ((errno != ENOENT && errno != ECONNREFUSED) || now_ns() > deadline_ns)
-			return error_sys(err, "cannot reach sandbox '%s'", name);
-		/* Locked, with no socket: its keeper is just starting, or just ending. */
-		if (!store_is_locked(&vm->store))
-			break;
-		nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
+	if (store_is_lent(&vm->store)) {
+		store_report_held(&vm->store, store_holder(&vm->store), err);
+		err->code = ESRCH;
+		return -1;
 	}
 	if (store_has(&vm->store, STORE_MANIFEST)) {
 		error_set(err, ESRCH, "sandbox '%s' is hibernated; resume it", name);
@@ -41,9 +31,37 @@ static int connect_keeper(const tinyvm *vm, struct error *err)
 	return error_set(err, ENOENT, "sandbox '%s' has ended and is gone", name);
 }
 
+static int connect_keeper(const tinyvm *vm, bool awaits_preparation, struct error *err)
+{
+	const char *name = vm->store.name,
+		   *socket = vm->is_visit ? STORE_VISIT_SOCKET : STORE_SOCKET;
+	char path[PATH_MAX];
+
+	for (uint64_t deadline_ns = now_ns() + KEEPER_PATIENCE_NS;;) {
+		AUTO_CLOSE int dir_fd =
+			open(store_path(&vm->store, "", path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+		int fd = dir_fd < 0 ? -1 : store_socket(dir_fd, socket, false, 0);
+
+		if (fd >= 0)
+			return fd;
+		if ((errno != ENOENT && errno != ECONNREFUSED) || now_ns() > deadline_ns)
+			return error_sys(err, "cannot reach sandbox '%s'", name);
+		enum holder holder = store_holder(&vm->store);
+
+		if (holder == HELD_BY_NOBODY || holder == HELD_TO_EXPORT || holder == HELD_TO_COPY)
+			return report_not_running(vm, err);
+		if (holder == HELD_TO_PREPARE && !awaits_preparation)
+			return error_set(err, EINPROGRESS, "sandbox '%s' is starting", name);
+		if (holder == HELD_TO_PREPARE)
+			deadline_ns = now_ns() + KEEPER_PATIENCE_NS;
+		/* Otherwise a keeper is just starting or just ending, or a small change is made. */
+		nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
+	}
+}
+
 int request_open(tinyvm *vm, const char *line, struct error *err)
 {
-	int fd = connect_keeper(vm, err);
+	int fd = connect_keeper(vm, strcmp(line, REQUEST_INSPECT) != 0, err);
 
 	/* If the keeper has just gone, reading the answer finds that out. */
 	if (fd >= 0)

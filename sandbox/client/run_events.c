@@ -25,6 +25,7 @@ static void end_without_keeper(tinyvm *vm)
 	record_add(&vm->facts, RECORD_TEXT, "reason", "failed");
 	record_add(&vm->facts, RECORD_TEXT, "message",
 		   "tinyvm-keeper was killed, or the host went down, and the VM with it");
+	record_add_switch(&vm->facts, KEEPER_UNSYNCED_KEY, true);
 	record_add_number(&vm->facts, "code", EIO);
 	vm->milestones |= 1U << TINYVM_ENDED;
 }
@@ -51,12 +52,26 @@ static void take_warning(tinyvm *vm, struct reader payload)
 	record_add(&vm->warnings, RECORD_ITEM, KEEPER_ERROR_KEY, error_encode(&warning, line));
 }
 
+/* A keeper that finds its owner gone gives up the copy. */
+static void take_progress(tinyvm *vm, struct reader payload)
+{
+	AUTO_RECORD struct record told = {0};
+
+	record_add_all(&told, "", payload);
+	if (vm->progress.report &&
+	    vm->progress.report(vm->progress.context, "copying", record_number(&told, "done"),
+				record_number(&told, "total")))
+		shutdown(vm->watch_fd, SHUT_WR);
+}
+
 static void take_event(tinyvm *vm, const struct frame *frame)
 {
 	unsigned milestone = frame->type - (unsigned)KEEPER_MILESTONE;
 
 	if (frame->type == KEEPER_WARNING)
 		take_warning(vm, frame->payload);
+	else if (frame->type == KEEPER_PROGRESS)
+		take_progress(vm, frame->payload);
 	else
 		record_add_all(&vm->facts, "", frame->payload);
 	if (milestone < TINYVM_GONE)
@@ -279,6 +294,20 @@ void run_note_time(tinyvm *vm, const char *key)
 	pthread_mutex_unlock(&vm->lock);
 }
 
+int run_check_synced(tinyvm *vm, struct error *err)
+{
+	pthread_mutex_lock(&vm->lock);
+	bool is_unsynced = *record_text(&vm->facts, KEEPER_UNSYNCED_KEY);
+	bool has_cause = record_number(&vm->facts, "code");
+
+	if (is_unsynced)
+		fail_with_outcome(vm, err);
+	pthread_mutex_unlock(&vm->lock);
+	if (is_unsynced && !has_cause)
+		error_set(err, ECONNRESET, "it was killed, so what it had not synced is lost");
+	return is_unsynced ? error_prefix(err, "sandbox '%s'", vm->store.name) : 0;
+}
+
 int run_explain_loss(tinyvm *vm, unsigned run, struct error *err)
 {
 	pthread_mutex_lock(&vm->lock);
@@ -362,5 +391,6 @@ tinyvm_record *tinyvm_outcome(tinyvm *vm, struct error *err)
 	record_add_all(&copy, "", record_reader(&vm->facts));
 	pthread_mutex_unlock(&vm->lock);
 	record_remove(&copy, KEEPER_ERROR_KEY);
+	record_remove(&copy, KEEPER_LOST_WRITES_KEY);
 	return answer_take(&copy, err);
 }

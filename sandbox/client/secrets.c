@@ -5,12 +5,34 @@
 #include "common/broker_proto.h"
 #include "sandbox/client/handle.h"
 
+static bool is_optional(const struct spec *spec, const char *binding)
+{
+	for (size_t i = 0; i < spec->secrets_if_set.count; i++) {
+		if (!strcmp(spec->secrets_if_set.items[i], binding))
+			return true;
+	}
+	return false;
+}
+
+void secrets_list_absent(const tinyvm_context *context, const struct spec *spec,
+			 struct record *request)
+{
+	for (size_t i = 0; i < spec->secrets.count; i++) {
+		const char *binding = spec->secrets.items[i];
+
+		if (is_optional(spec, binding) && !context_secret(context, binding))
+			record_add(request, RECORD_ITEM, "absent-secret", binding);
+	}
+}
+
 static int add_secret(struct buf *values, const tinyvm_context *context, const struct spec *spec,
 		      const char *binding, struct error *err)
 {
 	const char *value = context_secret(context, binding);
 	int name_bytes = (int)strcspn(binding, "@");
 
+	if (!value && is_optional(spec, binding))
+		return 0;
 	if (!value && context)
 		return error_set(err, EINVAL, "secret %s: the context has no value for it",
 				 binding);

@@ -15,6 +15,7 @@
 
 #define CHUNK_BYTES (256 * KIB)
 #define IDENTITY_BYTES 128
+#define RETRY_NS (10 * NS_PER_MS)
 
 /* Any write to the file, or a new file in its place, changes this. */
 static int identify(int fd, char identity[IDENTITY_BYTES])
@@ -31,8 +32,28 @@ static int identify(int fd, char identity[IDENTITY_BYTES])
 	return 0;
 }
 
-int base_copy_sparse(int from_fd, int to_fd)
+/* A block device counts as full. */
+static uint64_t data_bytes(int fd)
 {
+	struct stat info;
+
+	if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode))
+		return (uint64_t)info.st_blocks * S_BLKSIZE;
+	return (uint64_t)MAX(lseek(fd, 0, SEEK_END), 0);
+}
+
+/* Sets errno. */
+static bool may_go_on(base_progress_fn *progress, uint64_t done_bytes, uint64_t total_bytes)
+{
+	bool goes_on = !progress || progress(MIN(done_bytes, total_bytes), total_bytes);
+
+	errno = ECANCELED;
+	return goes_on;
+}
+
+static int copy_sparse(int from_fd, int to_fd, base_progress_fn *progress)
+{
+	uint64_t done_bytes = 0, total_bytes = data_bytes(from_fd);
 	off_t size = lseek(from_fd, 0, SEEK_END);
 	AUTO_FREE char *chunk = malloc(CHUNK_BYTES);
 
@@ -48,22 +69,41 @@ int base_copy_sparse(int from_fd, int to_fd)
 		at = MAX(at, data);
 		size_t step = MIN((size_t)(size - at), CHUNK_BYTES);
 
-		if (io_pread_all(from_fd, chunk, step, (uint64_t)at) < 0 ||
+		if (!may_go_on(progress, done_bytes, total_bytes) ||
+		    io_pread_all(from_fd, chunk, step, (uint64_t)at) < 0 ||
 		    ((chunk[0] || memcmp(chunk, chunk + 1, step - 1) != 0) &&
 		     io_pwrite_all(to_fd, chunk, step, (uint64_t)at) < 0))
 			return -1;
 		at += (off_t)step;
+		done_bytes += step;
 	}
 	return 0;
 }
 
-static int copy_base(int image_fd, const char *identity, int dir_fd, struct error *err)
+int base_copy_sparse(int from_fd, int to_fd)
+{
+	return copy_sparse(from_fd, to_fd, NULL);
+}
+
+/* Sandboxes that start together wait for the first one's copy rather than each making one. */
+static int take_turn(int bases_fd, int image_fd, base_progress_fn *progress)
+{
+	while (flock(bases_fd, LOCK_EX | LOCK_NB) < 0) {
+		if (errno != EWOULDBLOCK || !may_go_on(progress, 0, data_bytes(image_fd)))
+			return -1;
+		nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
+	}
+	return 0;
+}
+
+static int copy_base(int image_fd, const char *identity, int dir_fd, base_progress_fn *progress,
+		     struct error *err)
 {
 	AUTO_CLOSE int fd =
 		openat(dir_fd, STORE_BASE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
 	char after[IDENTITY_BYTES];
 
-	if (fd < 0 || base_copy_sparse(image_fd, fd) < 0 || fsync(fd) < 0 ||
+	if (fd < 0 || copy_sparse(image_fd, fd, progress) < 0 || fsync(fd) < 0 ||
 	    identify(image_fd, after) < 0)
 		return error_sys(err, "cannot keep a copy of the image");
 	if (strcmp(identity, after) != 0)
@@ -72,7 +112,8 @@ static int copy_base(int image_fd, const char *identity, int dir_fd, struct erro
 	return 0;
 }
 
-int base_link(const struct store *store, int image_fd, int dir_fd, struct error *err)
+int base_link(const struct store *store, int image_fd, int dir_fd, base_progress_fn *progress,
+	      struct error *err)
 {
 	if (image_store_link(store, image_fd, dir_fd))
 		return 0;
@@ -81,13 +122,16 @@ int base_link(const struct store *store, int image_fd, int dir_fd, struct error 
 
 	if (bases_fd < 0)
 		return -1;
-	/* Sandboxes that start together wait for the first one's copy rather than each making one.
-	 */
-	if (identify(image_fd, identity) < 0 || flock(bases_fd, LOCK_EX) < 0)
+	if (identify(image_fd, identity) < 0)
+		return error_sys(err, "cannot keep a copy of the image");
+	/* A copy that is there already is not held up by that of another image. */
+	if (linkat(bases_fd, identity, dir_fd, STORE_BASE, 0) == 0)
+		return 0;
+	if (take_turn(bases_fd, image_fd, progress) < 0)
 		return error_sys(err, "cannot keep a copy of the image");
 	if (linkat(bases_fd, identity, dir_fd, STORE_BASE, 0) == 0)
 		return 0;
-	if (copy_base(image_fd, identity, dir_fd, err) < 0)
+	if (copy_base(image_fd, identity, dir_fd, progress, err) < 0)
 		return -1;
 	/* On a file system without hard links, each sandbox has its own copy. */
 	if (linkat(dir_fd, STORE_BASE, bases_fd, identity, 0) < 0 && errno == ENOSPC)

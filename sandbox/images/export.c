@@ -1,5 +1,6 @@
 /* Flattens a sandbox's image and layers into one file, as bytes: the guest wrote them. */
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -130,6 +131,15 @@ static int flatten(struct export *export, int to_fd, struct error *err)
 	return image_label_write(to_fd, disk_bytes, &export->label, err);
 }
 
+/* A directory that may be written but not read cannot be synced, which is no failure. */
+static int sync_name(char *path, struct error *err)
+{
+	AUTO_CLOSE int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return fd >= 0 && fsync(fd) < 0 && errno != EINVAL ? error_sys(err, "cannot sync %s", path)
+							   : 0;
+}
+
 /* The file gets its name only when it is whole. */
 static int write_image(struct export *export, const char *path, struct error *err)
 {
@@ -151,7 +161,7 @@ static int write_image(struct export *export, const char *path, struct error *er
 		result = error_sys(err, "cannot create %s", path);
 	if (result < 0)
 		unlink(partial);
-	return result;
+	return result < 0 ? -1 : sync_name(partial, err);
 }
 
 int image_export(const struct store *store, const char *path, tinyvm_image_progress_fn *progress,
@@ -161,8 +171,8 @@ int image_export(const struct store *store, const char *path, tinyvm_image_progr
 		{{.fd = -1}, {.fd = -1}, {.fd = -1}}, .progress = progress, context};
 	struct claim claim;
 
-	if (store_claim(store, false, &claim, err) < 0)
-		return err->code != EBUSY
+	if (store_claim_as(store, HELD_TO_EXPORT, &claim, err) < 0)
+		return err->code != EBUSY || store_is_lent(store)
 			       ? -1
 			       : error_set(
 					 err, EBUSY,

@@ -82,7 +82,9 @@ int child_start(struct child *child, const char *program, const struct buf *word
 	if (!argv)
 		return error_sys(err, "cannot start %s", program);
 
-	if (child_count == MAX_CHILDREN || fd_count > SPAWN_MAX_FDS - FIRST_OWN_FD)
+	bool is_new = !child->name;
+
+	if ((is_new && child_count == MAX_CHILDREN) || fd_count > SPAWN_MAX_FDS - FIRST_OWN_FD)
 		return error_set(err, EMFILE, "cannot start %s: too many descriptors", argv[0]);
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
 		return error_sys(err, "cannot start %s", argv[0]);
@@ -90,7 +92,13 @@ int child_start(struct child *child, const char *program, const struct buf *word
 
 	all_fds[STDERR_FILENO] = theirs;
 	memcpy(all_fds + FIRST_OWN_FD, fds, fd_count * sizeof(*fds));
-	*child = (struct child){.died = child->died, .name = argv[0], .stderr_fd = ends[0]};
+	if (!is_new)
+		loop_close(&keeper.loop, &child->stderr_fd);
+	buf_free(&child->line);
+	*child = (struct child){.died = child->died,
+				.replace = child->replace,
+				.name = argv[0],
+				.stderr_fd = ends[0]};
 	pid_t pid = spawn_helper(keeper.prefix, argv, all_fds, FIRST_OWN_FD + fd_count, err);
 
 	if (pid < 0) {
@@ -98,7 +106,8 @@ int child_start(struct child *child, const char *program, const struct buf *word
 		return -1;
 	}
 	child->pid = pid;
-	children[child_count++] = child;
+	if (is_new)
+		children[child_count++] = child;
 	if (loop_watch(&keeper.loop, child->stderr_fd, EPOLLIN, on_stderr, child) < 0)
 		return error_sys(err, "cannot watch %s", argv[0]);
 	return 0;
@@ -127,6 +136,8 @@ static void on_death(struct child *child, int wait_status)
 	if (keeper.state == STATE_ENDED)
 		return;
 	child_catch_up(child);
+	if (child->replace && child->replace(wait_status))
+		return;
 	if (WIFSIGNALED(wait_status))
 		error_set(&err, EIO, "%s was killed by SIG%s%s", child->name,
 			  sigabbrev_np(WTERMSIG(wait_status)),

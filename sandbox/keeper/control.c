@@ -336,23 +336,30 @@ static void on_accept_retry(void *context)
 	loop_watch(&keeper.loop, listener_fd, EPOLLIN, on_listener, context);
 }
 
+static const char *socket_name(void)
+{
+	return keeper.start == START_VISIT ? STORE_VISIT_SOCKET : STORE_SOCKET;
+}
+
 int control_listen(struct error *err)
 {
 	/* We hold the lock, so a socket that is already there is stale. */
 	if (keeper_is_restart())
-		unlinkat(keeper.claim.dir_fd, STORE_SOCKET, 0);
+		unlinkat(keeper.claim.dir_fd, socket_name(), 0);
 	accept_retry.expired = on_accept_retry;
-	listener_fd = store_socket(keeper.claim.dir_fd, STORE_SOCKET, true, SOCK_NONBLOCK);
+	listener_fd = store_socket(keeper.claim.dir_fd, socket_name(), true, SOCK_NONBLOCK);
 	if (listener_fd < 0 ||
 	    loop_watch(&keeper.loop, listener_fd, EPOLLIN, on_listener, NULL) < 0)
 		return error_sys(err, "cannot make the control socket in %s", keeper.store.home);
+	if (keeper.start != START_VISIT)
+		store_change_holder(&keeper.claim, HELD_BY_KEEPER);
 	return 0;
 }
 
 void control_close(void)
 {
 	if (listener_fd >= 0)
-		unlinkat(keeper.claim.dir_fd, STORE_SOCKET, 0);
+		unlinkat(keeper.claim.dir_fd, socket_name(), 0);
 	loop_close(&keeper.loop, &listener_fd);
 	control_serve_waiting();
 }

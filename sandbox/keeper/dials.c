@@ -90,6 +90,15 @@ static int open_host_port(uint32_t port)
 	return take_fd(&fd);
 }
 
+/* The agent takes a refusal to mean that the monitor has no room yet, so none comes from here. */
+static int open_ticket(uint32_t ticket)
+{
+	AUTO_CLOSE int own_fd = -1;
+	int fd = ports_redeem(ticket);
+
+	return fd >= 0 ? fd : open_pair(&own_fd);
+}
+
 static int open_port(uint32_t port, uint32_t guest_port)
 {
 	char name[32];
@@ -105,7 +114,7 @@ static int open_port(uint32_t port, uint32_t guest_port)
 		return open_host_port(port - AGENT_HOST_PORT_BASE);
 	if (!keeper_is_bare() && port >= AGENT_TICKET_PORT_BASE &&
 	    port - AGENT_TICKET_PORT_BASE <= UINT16_MAX)
-		return ports_redeem(port - AGENT_TICKET_PORT_BASE);
+		return open_ticket(port - AGENT_TICKET_PORT_BASE);
 	snprintf(name, sizeof(name), STORE_SOCKET "_%u", port);
 	return store_socket(keeper.claim.dir_fd, name, false, SOCK_NONBLOCK);
 }

@@ -24,6 +24,18 @@ static bool started;
 static struct buf guest_setup; /* placeholders and CAs */
 static size_t hint_count;
 
+/* A "secret-if-set" that has no value now. It stays in the settings, for a later start. */
+static bool is_absent(const char *binding)
+{
+	const char *absent;
+	size_t i = 0;
+
+	while ((absent = record_get(&keeper.request, "absent-secret", i++)) &&
+	       strcmp(absent, binding) != 0)
+		;
+	return absent;
+}
+
 const char *egress_net_option(void)
 {
 	if (keeper.spec.allow_list)
@@ -176,7 +188,10 @@ static int start_broker(int net_fd, struct error *err)
 
 	control_fd = ends[0];
 	put_rules(&words);
-	put_pairs(&words, "--secret", keeper.spec.secrets);
+	for (size_t i = 0; i < keeper.spec.secrets.count; i++) {
+		if (!is_absent(keeper.spec.secrets.items[i]))
+			put_pair(&words, "--secret", keeper.spec.secrets.items[i]);
+	}
 	put_pairs(&words, "--ca", keeper.spec.cas);
 	if (*bundle && keeper.spec.secrets.count)
 		put_pair(&words, "--ca", bundle);

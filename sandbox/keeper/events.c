@@ -1,7 +1,9 @@
 /* Tells the owner and other watchers what happens, and writes the log. */
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
 
@@ -9,6 +11,9 @@
 
 /* So few that all events together fit in a socket's buffer, and a watcher can never stall us. */
 #define MAX_WARNINGS 32
+#define PROGRESS_INTERVAL_NS (200 * NS_PER_MS)
+/* A smaller image is copied too soon for anyone to wonder. */
+#define PROGRESS_MIN_BYTES (64 * MIB)
 
 struct watcher {
 	int fd;
@@ -60,11 +65,29 @@ void events_send(uint16_t type, const struct record *record)
 
 	frame_put(&frame, type, record ? buf_data(&record->entries) : NULL,
 		  record ? buf_size(&record->entries) : 0);
-	if (type != KEEPER_WARNING)
+	if (type != KEEPER_WARNING && type != KEEPER_PROGRESS)
 		buf_put(&history, buf_data(&frame), buf_size(&frame));
 	for (const struct watcher *each = LIST_FIRST(&watchers); each;
 	     each = LIST_NEXT(each, in_all))
 		tell(each, &frame);
+}
+
+bool events_progress(uint64_t done_bytes, uint64_t total_bytes)
+{
+	static uint64_t due_ns;
+	AUTO_RECORD struct record told = {0};
+	int unread_bytes = 0;
+
+	if (now_ns() < due_ns)
+		return true;
+	due_ns = now_ns() + PROGRESS_INTERVAL_NS;
+	record_add_number(&told, "done", done_bytes);
+	record_add_number(&told, "total", total_bytes);
+	/* An owner that is not reading must keep room for the events that matter. */
+	if (*record_text(&keeper.request, "progress") && total_bytes >= PROGRESS_MIN_BYTES &&
+	    ioctl(KEEPER_OWNER_FD, TIOCOUTQ, &unread_bytes) == 0 && !unread_bytes)
+		events_send(KEEPER_PROGRESS, &told);
+	return poll(&(struct pollfd){KEEPER_OWNER_FD, POLLRDHUP, 0}, 1, 0) <= 0;
 }
 
 static void warn_watchers(const struct error *warning)
@@ -77,16 +100,36 @@ static void warn_watchers(const struct error *warning)
 	events_send(KEEPER_WARNING, &told);
 }
 
+/* Says in the log, once there is room again, what it lacks. */
+static int note_lost_entries(size_t *count, struct error *err)
+{
+	char text[80];
+	int length =
+		snprintf(text, sizeof(text),
+			 "%zu entries are missing here, since they could not be written", *count);
+
+	if (journal_append(&keeper.journal, JOURNAL_REMARK,
+			   (struct reader){.data = (uint8_t *)text, .size_bytes = (size_t)length},
+			   err) < 0)
+		return -1;
+	*count = 0;
+	return 0;
+}
+
 void events_log(uint16_t type, struct reader payload)
 {
+	static size_t lost_count;
 	static bool warned;
 	struct error err;
 
 	if (keeper.journal.dir_fd < 0 ||
-	    journal_append(&keeper.journal, type, payload, &err) == 0 || warned)
+	    ((!lost_count || note_lost_entries(&lost_count, &err) == 0) &&
+	     journal_append(&keeper.journal, type, payload, &err) == 0))
 		return;
+	lost_count++;
+	if (!warned)
+		warn_watchers(&err);
 	warned = true;
-	warn_watchers(&err);
 }
 
 void events_remark(const char *format, ...)

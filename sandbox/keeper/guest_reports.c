@@ -92,6 +92,12 @@ static void on_failure(struct reader *payload)
 	machine_halt("failed", &cause);
 }
 
+static void on_down(void)
+{
+	keeper.guest_is_down = true;
+	machine_halt("stopped", NULL);
+}
+
 void guest_take_report(struct frame *frame)
 {
 	if (frame->type == LINK_READY)
@@ -103,7 +109,7 @@ void guest_take_report(struct frame *frame)
 	else if (frame->type == LINK_ASK_TIME)
 		link_send_time(reader_u64(&frame->payload));
 	else if (frame->type == LINK_DOWN)
-		machine_halt("stopped", NULL);
+		on_down();
 	else if (frame->type == AGENT_ERROR)
 		on_failure(&frame->payload);
 }

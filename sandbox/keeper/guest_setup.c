@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "common/signal_name.h"
 #include "sandbox/keeper/keeper.h"
 
 #define SEED_BYTES 32
@@ -15,6 +16,15 @@ static void describe_image(struct buf *out, const char *key)
 		if (!strcmp(entry.key, key))
 			put_pair(out, key, entry.value);
 	}
+}
+
+static void describe_stop_signal(struct buf *out)
+{
+	int signal = signal_of_name(record_text(&keeper.label, "stop_signal"));
+	char number[16];
+
+	snprintf(number, sizeof(number), "%d", signal);
+	put_pair(out, "stop-signal", signal > 0 ? number : NULL);
 }
 
 static int describe_identity(struct buf *out, struct error *err)
@@ -54,6 +64,7 @@ int guest_setup_put(struct buf *out, struct error *err)
 	put_pairs(out, "host-port", spec->host_ports);
 	describe_image(out, "user");
 	describe_image(out, "workdir");
+	describe_stop_signal(out);
 	put_pair(out, "guest-pause", spec->guest_pause ? "true" : NULL);
 	if (keeper_is_restore()) {
 		put_pair(out, "restored", keeper.start == START_CLONE ? "clone" : "resumed");

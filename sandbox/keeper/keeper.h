@@ -21,6 +21,7 @@ enum start {
 	START_RESUME, /* a hibernated sandbox goes on */
 	START_BARE,   /* a new machine that has no agent */
 	START_LATER,  /* a new sandbox is only stored */
+	START_VISIT,  /* a stopped sandbox boots for one copy, which changes only its disk */
 };
 
 enum lifetime {
@@ -58,6 +59,8 @@ struct keeper {
 	uint64_t grace_ms;
 	const char *reason;
 	struct error cause;
+	bool guest_is_down;  /* it has said that its disks are clean */
+	int lost_writes;     /* why the host failed a write to a disk that is kept; or 0 */
 	struct record facts; /* sent with the end */
 };
 
@@ -71,7 +74,8 @@ static inline bool keeper_is_bare(void)
 /* The sandbox existed before this keeper. */
 static inline bool keeper_is_restart(void)
 {
-	return keeper.start == START_AGAIN || keeper.start == START_RESUME;
+	return keeper.start == START_AGAIN || keeper.start == START_RESUME ||
+	       keeper.start == START_VISIT;
 }
 
 /* The machine goes on from a saved one, and does not boot. */
@@ -123,6 +127,8 @@ void machine_halt(const char *reason, const struct error *cause);
 void events_add_watcher(int fd, struct buf *greeting, void (*left)(void));
 /* `record` may be NULL. Every event but a warning is replayed to later watchers. */
 void events_send(uint16_t type, const struct record *record);
+/* Tells the owner, if it asked, how far the image's copy is. False if the owner has gone. */
+bool events_progress(uint64_t done_bytes, uint64_t total_bytes);
 void events_warn(const struct error *warning);
 /* A line in the log. */
 void events_remark(const char *format, ...) PRINTF_LIKE(1);
@@ -134,6 +140,8 @@ void events_log(uint16_t type, struct reader payload);
 struct child {
 	/* Optional. Without it, a child that dies before the end takes the VM with it. */
 	void (*died)(struct error *cause);
+	/* Optional, and asked first. True if it has started another in this one's place. */
+	bool (*replace)(int wait_status);
 	const char *name;
 	pid_t pid; /* 0 if it is not running */
 	int stderr_fd;
@@ -208,8 +216,12 @@ int storage_store_settings(struct error *err);
 int storage_open_scratch(struct error *err);
 /* The root disk's image, which stays the keeper's, and its size. */
 int storage_image(uint64_t *size_bytes);
+/* Fails if the image, which is open on that descriptor, has been written since the start. */
+int storage_check_image(int fd, struct error *err);
 /* What tells whether the extra disks have changed since. Fails if the guest can write one. */
 int storage_describe_disks(struct record *manifest, struct error *err);
+/* After an orderly stop, syncs what the guest has written to its extra disks. */
+void storage_sync_extra_disks(void);
 /* Once nothing writes the disks: keeps or deletes the directory, and gives up every lock. */
 void storage_release(const struct record *outcome);
 

@@ -44,18 +44,20 @@ static int add_kernel(struct launch *launch, struct error *err)
 
 int launch_machine(struct error *err)
 {
-	struct launch launch = {.config = {
-					.cpu_count = (uint32_t)keeper.spec.cpus,
-					.memory_bytes = keeper.spec.memory_bytes,
-					.want_counters = keeper.spec.timeline,
-					.want_device_tree = keeper.spec.dump_dtb,
-					.has_balloon = !keeper_is_bare(),
-					.kernel_fd = -1,
-					.initrd_fd = -1,
-					.state_fd = -1,
-					.memory_fd = -1,
-					.sleep_fd = -1,
-				}};
+	struct launch launch = {
+		.config = {
+			.cpu_count = (uint32_t)keeper.spec.cpus,
+			.memory_bytes = keeper.spec.memory_bytes,
+			.want_counters = keeper.spec.timeline,
+			.want_device_tree = keeper.spec.dump_dtb,
+			.has_balloon = !keeper_is_bare(),
+			.holes_take_room = store_holes_take_room(keeper.claim.dir_fd),
+			.kernel_fd = -1,
+			.initrd_fd = -1,
+			.state_fd = -1,
+			.memory_fd = -1,
+			.sleep_fd = -1,
+		}};
 	int result = -1;
 
 	/* The user's own mistakes are named first, and files are written last. */

@@ -89,7 +89,7 @@ static void become_ready(void)
 	/* The first command is not to wait for the disk below. */
 	control_serve_waiting();
 	/* Changes are kept only now that they are known to boot. */
-	if (keeper_is_restart() && storage_store_settings(&err) < 0)
+	if (keeper_is_restart() && keeper.start != START_VISIT && storage_store_settings(&err) < 0)
 		events_warn(&err);
 	events_send(KEEPER_MILESTONE + TINYVM_READY, NULL);
 	if (keeper.persistent)
@@ -183,7 +183,12 @@ static void explain_end(struct error *end)
 	bool died_in_boot = keeper.cause.code == ECONNRESET && !keeper.ready_ns;
 
 	*end = keeper.cause;
-	if (!end->code)
+	if (!end->code && keeper.lost_writes && !strcmp(keeper.reason, "stopped"))
+		error_set(
+			end, keeper.lost_writes,
+			"it has stopped, but the host failed some of its writes (%s), so files that it wrote may be damaged or missing; make room, and check them",
+			strerror(keeper.lost_writes));
+	else if (!end->code)
 		error_set(end, 0, "the sandbox was %s", keeper.reason);
 	else if (died_in_boot || has_panic)
 		error_set(end, end->code, "%s%s%s%s", end->text, died_in_boot ? " during boot" : "",
@@ -192,6 +197,15 @@ static void explain_end(struct error *end)
 	if (end->code && keeper.start == START_RESUME && keeper.started_ns && !keeper.ready_ns &&
 	    store_has(&keeper.store, STORE_MANIFEST))
 		saved_blame(&keeper.store, end);
+}
+
+/* A guest that never ran a command has written nothing of the user's. */
+static bool is_unsynced(void)
+{
+	bool has_run = keeper.ready_ns || keeper.start == START_RESUME;
+
+	return keeper.needs_sync && has_run &&
+	       (keeper.lost_writes || !(keeper.guest_is_down || keeper_is_bare()));
 }
 
 static void describe_end(struct record *outcome)
@@ -207,6 +221,10 @@ static void describe_end(struct record *outcome)
 	record_add_number(outcome, "code", (uint64_t)end.code);
 	if (end.code)
 		record_add(outcome, RECORD_TEXT, KEEPER_ERROR_KEY, error_encode(&end, line));
+	if (keeper.persistent && store_has(&keeper.store, STORE_MANIFEST))
+		record_add_number(outcome, KEEPER_LOST_WRITES_KEY, (uint64_t)keeper.lost_writes);
+	else if (is_unsynced())
+		record_add_switch(outcome, KEEPER_UNSYNCED_KEY, true);
 	record_add_number(outcome, "ended", clock_ns(CLOCK_REALTIME) / NS_PER_S);
 	if (main_status)
 		record_add(outcome, RECORD_LITERAL, "main_status", main_status);
@@ -236,6 +254,8 @@ void lifecycle_finish(void)
 	control_close();
 	ports_close();
 	egress_finish();
+	if (keeper.guest_is_down)
+		storage_sync_extra_disks();
 
 	describe_end(&outcome);
 	if (keeper.persistent && keeper.ready_ns)

@@ -21,6 +21,8 @@ static enum start start_of_mode(const char *mode)
 		return START_BARE;
 	if (!strcmp(mode, "create-stopped"))
 		return START_LATER;
+	if (!strcmp(mode, "visit"))
+		return START_VISIT;
 	return strcmp(mode, "create") ? START_AGAIN : START_NEW;
 }
 

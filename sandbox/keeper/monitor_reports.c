@@ -60,6 +60,8 @@ static void on_ended(struct monitor_ended *ended)
 		error_set(&cause, ECONNRESET, "%s", endings[ended->reason][1]);
 	else
 		known = write_device_tree(ended, &cause) == 0;
+	if (!keeper.lost_writes)
+		keeper.lost_writes = (int)MIN(ended->lost_writes, (uint32_t)INT_MAX);
 	machine_raise(EVENT_HALTED);
 	machine_halt(known ? endings[ended->reason][0] : "failed", &cause);
 	record_add_number(&keeper.facts, "time.vm_created", ended->created_ns);

@@ -12,16 +12,17 @@
 
 /* With this many waiting, further connections stay in their listeners' backlogs. */
 #define MAX_WAITING 128
+#define FREE_PORT_TRIES 8
 #define RETRY_NS (20 * NS_PER_MS)
 
 struct port {
 	int fd;
 	uint16_t guest_port;
-	char url[48];
+	char url[72]; /* empty for the IPv6 twin of a port on 127.0.0.1 */
 };
 
-static struct port ports[MAX_PUBLISHED_PORTS];
-static size_t port_count;
+static struct port ports[2 * MAX_PUBLISHED_PORTS];
+static size_t port_count, published_count;
 static struct {
 	int fd;
 	bool used;
@@ -69,35 +70,86 @@ int ports_redeem(uint32_t ticket)
 	return waiting[ticket].fd;
 }
 
+/* A port of 0 becomes the one that was chosen. Sets errno. */
+static int listen_on(const char *address, uint16_t *port)
+{
+	union {
+		struct sockaddr any;
+		struct sockaddr_in v4;
+		struct sockaddr_in6 v6;
+	} place = {.v6 = {strchr(address, ':') ? AF_INET6 : AF_INET, htons(*port)}};
+	bool is_ipv6 = place.any.sa_family == AF_INET6;
+	socklen_t size = is_ipv6 ? sizeof(place.v6) : sizeof(place.v4);
+	AUTO_CLOSE int fd =
+		socket(place.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (fd < 0)
+		return -1;
+	inet_pton(place.any.sa_family, address,
+		  is_ipv6 ? (void *)&place.v6.sin6_addr : &place.v4.sin_addr);
+	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+	if (is_ipv6)
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){1}, sizeof(int));
+	if (bind(fd, &place.any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    getsockname(fd, &place.any, &size) < 0)
+		return -1;
+	*port = ntohs(place.v4.sin_port);
+	return take_fd(&fd);
+}
+
+/* A client may take "localhost" for either. A host without IPv6 gets only the first. Sets errno. */
+static int listen_on_loopbacks(uint16_t *port, int *twin_fd)
+{
+	uint16_t wanted = *port;
+	struct error warning;
+
+	for (int tries = 1;; tries++) {
+		*port = wanted;
+		AUTO_CLOSE int fd = listen_on("127.0.0.1", port);
+
+		if (fd < 0 || (*twin_fd = listen_on("::1", port)) >= 0 || errno != EADDRINUSE)
+			return take_fd(&fd);
+		if (!wanted && tries < FREE_PORT_TRIES)
+			continue;
+		error_set(
+			&warning, EADDRINUSE,
+			"another program has port %u of ::1, and may get the clients of \"localhost\"; use 127.0.0.1",
+			*port);
+		events_warn(&warning);
+		return take_fd(&fd);
+	}
+}
+
 const char *ports_publish(const char *text, struct error *err)
 {
+	struct port *port = &ports[port_count];
 	struct publication wanted;
-	socklen_t size = sizeof(wanted.host);
-	char address[INET_ADDRSTRLEN];
+	char host[INET6_ADDRSTRLEN + 2];
+	int twin_fd = -1;
 
 	if (publication_parse(text, &wanted, err) < 0)
 		return NULL;
-	if (port_count == MAX_PUBLISHED_PORTS) {
+	if (published_count == MAX_PUBLISHED_PORTS) {
 		error_set(err, ENOSPC, "a sandbox can publish at most %d ports",
 			  MAX_PUBLISHED_PORTS);
 		return NULL;
 	}
-	AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	struct port *port = &ports[port_count];
+	snprintf(host, sizeof(host), strchr(wanted.address, ':') ? "[%s]" : "%s",
+		 *wanted.address ? wanted.address : "127.0.0.1");
+	int fd = *wanted.address ? listen_on(wanted.address, &wanted.host_port)
+				 : listen_on_loopbacks(&wanted.host_port, &twin_fd);
 
-	inet_ntop(AF_INET, &wanted.host.sin_addr, address, sizeof(address));
-	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-	if (bind(fd, (struct sockaddr *)&wanted.host, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, (struct sockaddr *)&wanted.host, &size) < 0) {
+	if (fd < 0) {
 		error_set(err, errno,
 			  "cannot publish on %s:%u: %s; choose another, or 0:%u for any free port",
-			  address, ntohs(wanted.host.sin_port), strerror(errno), wanted.guest_port);
+			  host, wanted.host_port, strerror(errno), wanted.guest_port);
 		return NULL;
 	}
-	*port = (struct port){take_fd(&fd), .guest_port = wanted.guest_port};
-	snprintf(port->url, sizeof(port->url), "http://%s:%u", address,
-		 ntohs(wanted.host.sin_port));
-	port_count++;
+	published_count++;
+	ports[port_count++] = (struct port){fd, .guest_port = wanted.guest_port};
+	if (twin_fd >= 0)
+		ports[port_count++] = (struct port){twin_fd, .guest_port = wanted.guest_port};
+	snprintf(port->url, sizeof(port->url), "http://%s:%u", host, wanted.host_port);
 	if (keeper.ready_ns)
 		watch_all(NULL);
 	return port->url;
@@ -125,10 +177,11 @@ void ports_close(void)
 
 void ports_describe(struct record *record)
 {
-	char text[80];
+	char text[96];
 
 	for (size_t i = 0; i < port_count; i++) {
 		snprintf(text, sizeof(text), "%s -> %u", ports[i].url, ports[i].guest_port);
-		record_add(record, RECORD_ITEM, "ports", text);
+		if (*ports[i].url)
+			record_add(record, RECORD_ITEM, "ports", text);
 	}
 }

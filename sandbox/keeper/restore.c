@@ -67,14 +67,16 @@ int restore_prepare(struct error *err)
 	} else if (keeper.start == START_AGAIN && store_has(&keeper.store, STORE_MANIFEST)) {
 		keeper.start = START_RESUME;
 		keeper.origin = keeper.store;
+		store_change_holder(&keeper.claim, HELD_TO_PREPARE);
 	} else if (keeper.start == START_AGAIN) {
 		forget_offsets();
 		return saved_discard(keeper.claim.dir_fd, err);
 	} else {
 		return 0;
 	}
+	/* A hibernation is about to be deleted, so all of its memory must be known to be good. */
 	if (saved_read(&keeper.origin, &keeper.manifest, &saved, err) < 0 ||
-	    saved_check(&keeper.origin, &keeper.manifest, false, err) < 0)
+	    saved_check(&keeper.origin, &keeper.manifest, keeper.start == START_RESUME, err) < 0)
 		return -1;
 	return take_settings(&saved, err) < 0 ? saved_blame(&keeper.origin, err) : 0;
 }

@@ -73,6 +73,8 @@ static void fail(const struct error *err)
 
 static int check_allowed(struct error *err)
 {
+	uint64_t ignored;
+
 	if (keeper_is_bare())
 		return error_set(err, ENOTSUP,
 				 "a machine from `boot` has no agent, and cannot be saved");
@@ -84,6 +86,8 @@ static int check_allowed(struct error *err)
 		return error_set(
 			err, EINVAL,
 			"clones cannot share its TAP device; make a snapshot, and run it with another --net tap:NAME");
+	if (storage_check_image(storage_image(&ignored), err) < 0)
+		return -1;
 	return storage_describe_disks(&save.manifest, err);
 }
 
@@ -172,7 +176,8 @@ static void seal_snapshot(void)
 		_exit(EXIT_FAILURE);
 	closefrom(COUNT);
 	bool done = (is_kept ? base_adopt(IMAGE, DIRECTORY, STORE_BASE, &err)
-			     : base_link(&keeper.store, IMAGE, DIRECTORY, &err)) == 0 &&
+			     : base_link(&keeper.store, IMAGE, DIRECTORY, NULL, &err)) == 0 &&
+		    storage_check_image(IMAGE, &err) == 0 &&
 		    saved_seal(DIRECTORY, save.kind, &save.manifest, &err) == 0;
 
 	answer(CLIENT, done ? NULL : &err);

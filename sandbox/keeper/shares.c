@@ -2,13 +2,22 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "common/fs_proto.h"
+#include "common/share_path.h"
 #include "sandbox/keeper/keeper.h"
 #include "sandbox/settings/share_links.h"
 
-static struct child server;
+static bool replace_server(int wait_status);
+
+/* What starts a server is kept, in case a directory is replaced and another server is needed. */
+static struct child server = {.replace = replace_server};
+static struct buf arguments;
+static int server_fds[1 + FS_MAX_SHARES + 1]; /* its socket, the shares, and the handover file */
+static size_t server_fd_count;
 
 static void add_literal_rule(struct buf *words, const char *option, const char *share,
 			     const char *path)
@@ -77,12 +86,48 @@ static int add_share(struct buf *words, const char *text, struct error *err)
 	return take_fd(&fd);
 }
 
+static int start_server(struct error *err)
+{
+	return child_start(&server, FS_PROGRAM, &arguments, server_fds, server_fd_count, err);
+}
+
+/* The server is not believed about which directories are new, or whether they may be shared. */
+static bool replace_server(int wait_status)
+{
+	struct reader words = {.data = buf_data(&arguments), .size_bytes = buf_size(&arguments)};
+	int *share_fd = &server_fds[1];
+	struct error err;
+
+	if (!WIFEXITED(wait_status) || WEXITSTATUS(wait_status) != FS_HANDOVER_STATUS) {
+		/* The device may be waiting for an answer, and could not be stopped. */
+		close_fd(&server_fds[0]);
+		return false;
+	}
+	while (words.size_bytes) {
+		const char *option = reader_string(&words), *path = reader_string(&words);
+		int new_fd;
+
+		if (strncmp(option, "--share", strlen("--share")) != 0)
+			continue;
+		if (share_fate_of(*share_fd, path, &(struct stat){0}, &new_fd) == SHARE_REPLACED) {
+			close(*share_fd);
+			*share_fd = new_fd;
+			events_remark(
+				"the shared directory %s has been replaced, and the guest has the new one",
+				path);
+		}
+		share_fd++;
+	}
+	if (start_server(&err) < 0)
+		machine_halt("failed", &err);
+	return true;
+}
+
 int shares_attach(struct launch *launch, struct error *err)
 {
-	AUTO_BUF struct buf words = {0};
-	int fds[1 + FS_MAX_SHARES], ends[2], result = 0;
 	struct texts shares = keeper.spec.shares;
-	size_t count = 1;
+	char number[16];
+	int ends[2];
 
 	launch->config.fs_fd = -1;
 	if (keeper_is_bare() || !shares.count)
@@ -90,20 +135,21 @@ int shares_attach(struct launch *launch, struct error *err)
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_sys(err, "cannot start " FS_PROGRAM);
 	launch->config.fs_fd = launch_add_fd(launch, ends[0]);
-	fds[0] = ends[1];
+	server_fds[server_fd_count++] = ends[1];
 	/* The last rule wins, so none of these can lift those on tinyvm's own files. */
-	put_pairs(&words, "--hide", keeper.spec.hide);
-	put_pairs(&words, "--protect", keeper.spec.protect);
-	put_pairs(&words, "--unprotect", keeper.spec.unprotect);
-	while (!result && count < ARRAY_SIZE(fds) && count <= shares.count) {
-		fds[count] = add_share(&words, shares.items[count - 1], err);
-		result = fds[count++] < 0 ? -1 : 0;
+	put_pairs(&arguments, "--hide", keeper.spec.hide);
+	put_pairs(&arguments, "--protect", keeper.spec.protect);
+	put_pairs(&arguments, "--unprotect", keeper.spec.unprotect);
+	for (size_t i = 0; i < MIN(shares.count, FS_MAX_SHARES); i++) {
+		if ((server_fds[server_fd_count++] = add_share(&arguments, shares.items[i], err)) <
+		    0)
+			return -1;
 	}
-	if (!result)
-		result = child_start(&server, FS_PROGRAM, &words, fds, count, err);
-	while (count)
-		close_fd(&fds[--count]);
-	return result;
+	snprintf(number, sizeof(number), "%zu", FS_SOCKET_FD + server_fd_count);
+	put_pair(&arguments, "--handover", number);
+	if ((server_fds[server_fd_count++] = memfd_create("handover", MFD_CLOEXEC)) < 0)
+		return error_sys(err, "cannot start " FS_PROGRAM);
+	return start_server(err);
 }
 
 void shares_describe(struct buf *setup)

@@ -10,13 +10,37 @@
 #include "sandbox/images/disk_file.h"
 #include "sandbox/images/image_store.h"
 #include "sandbox/keeper/keeper.h"
+#include "sandbox/settings/share_links.h"
 
 /* Shared with the monitor, whose I/O ring can keep a file open, and so locked, past its exit. */
 static int locked_fds[MONITOR_MAX_DISKS + 1];
+static struct file_stamp stamps[ARRAY_SIZE(locked_fds)]; /* from when each was opened */
 static size_t locked_count;
 static uint64_t root_bytes;
 static bool root_is_grown, root_must_grow;
 static size_t first_extra; /* among the locked */
+
+/* A visit needs only the files: the disk, and those of the shares that still exist. */
+static void keep_only_files(tinyvm_config *config)
+{
+	const struct option_entry *const dropped[] = {
+		SETTING(allow),		SETTING(allow_list), SETTING(added_allow), SETTING(secrets),
+		SETTING(cas),		SETTING(publish),    SETTING(host_ports),  SETTING(net),
+		SETTING(idle_pause_ms), SETTING(disks),	     SETTING(shares)};
+	AUTO_CONFIG tinyvm_config stored = {0};
+	const char *share;
+	char path[PATH_MAX];
+
+	config_copy(&stored, config, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(dropped); i++)
+		config_remove(config, dropped[i]);
+	config_append(config, SETTING(net), "none");
+	for (size_t i = 0; (share = config_item(&stored, SETTING(shares), i)); i++) {
+		share_host_directory(share, path);
+		if (access(path, F_OK) == 0)
+			config_append(config, SETTING(shares), share);
+	}
+}
 
 static int load_settings(struct error *err)
 {
@@ -24,9 +48,11 @@ static int load_settings(struct error *err)
 
 	keeper.config = (tinyvm_config){0};
 	if (store_read_record(&keeper.store, STORE_SETTINGS, &keeper.config.values, err) < 0)
-		return -1;
+		return err->code == ENOENT ? store_report_missing(&keeper.store, err) : -1;
 	config_restart(&keeper.config, &changes,
 		       !strcmp(record_text(&keeper.request, "mode"), "replace"));
+	if (keeper.start == START_VISIT)
+		keep_only_files(&keeper.config);
 	if (spec_parse(&keeper.spec, &keeper.config, err) < 0)
 		return error_prefix(err, "sandbox '%s'", keeper.store.name);
 	return 0;
@@ -50,6 +76,35 @@ static int claim_new(const char *name, struct error *err)
 	return name ? store_empty(&keeper.claim, err) : 0;
 }
 
+static int claim_old(struct error *err)
+{
+	bool is_visit = keeper.start == START_VISIT;
+
+	if (store_claim_as(&keeper.store, is_visit ? HELD_TO_COPY : HELD_BY_KEEPER, &keeper.claim,
+			   err) < 0)
+		return -1;
+	if (is_visit && store_has(&keeper.store, STORE_MANIFEST))
+		return error_set(err, EBUSY, "sandbox '%s' is hibernated; resume it",
+				 keeper.store.name);
+	return load_settings(err);
+}
+
+/* The outcome is absent while the sandbox runs. False if it was so already: the last keeper died.
+ */
+static bool withdraw_outcome(void)
+{
+	AUTO_RECORD struct record last = {0};
+	struct error ignored;
+
+	if (keeper_is_restart() && store_has(&keeper.store, STORE_MANIFEST) &&
+	    store_read_record(&keeper.store, STORE_OUTCOME, &last, &ignored) == 0)
+		keeper.lost_writes = (int)record_number(&last, KEEPER_LOST_WRITES_KEY);
+	bool was_there = unlinkat(keeper.claim.dir_fd, STORE_OUTCOME, 0) == 0;
+
+	store_reserve_record(keeper.claim.dir_fd, STORE_OUTCOME);
+	return was_there;
+}
+
 int storage_claim(struct error *err)
 {
 	const char *name = keeper.spec.name;
@@ -64,20 +119,22 @@ int storage_claim(struct error *err)
 			 random >> 16);
 	keeper.persistent = keeper_is_restart() || (name && !keeper_is_bare() && !keeper.spec.rm);
 	keeper.needs_sync = keeper.persistent;
-	if (keeper_is_restart() ? store_claim(&keeper.store, false, &keeper.claim, err) < 0 ||
-					  load_settings(err) < 0
-				: claim_new(name, err) < 0)
+	if ((keeper_is_restart() ? claim_old(err) : claim_new(name, err)) < 0)
 		return -1;
-	/* No outcome means that the last run ended without the keeper. */
-	journal_init(&keeper.journal, keeper.claim.dir_fd,
-		     keeper_is_restart() && unlinkat(keeper.claim.dir_fd, STORE_OUTCOME, 0) < 0);
+	if (keeper.start == START_VISIT)
+		return 0;
+	bool was_unclean = keeper.persistent && !withdraw_outcome() && keeper_is_restart();
+
+	journal_init(&keeper.journal, keeper.claim.dir_fd, was_unclean);
 	return 0;
 }
 
 static int add_locked(struct launch *launch, int fd)
 {
-	if (fd >= 0)
+	if (fd >= 0) {
+		stamps[locked_count] = file_stamp_of(fd);
 		locked_fds[locked_count++] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	}
 	return launch_add_fd(launch, fd);
 }
 
@@ -121,9 +178,11 @@ static int create_stored_disk(const char *image, struct error *err)
 	uint64_t size_bytes = 0;
 	AUTO_CLOSE int image_fd = open_image(image, &size_bytes, err);
 
+	store_change_holder(&keeper.claim, HELD_TO_PREPARE);
 	if (image_fd < 0 ||
-	    (keeper.start == START_CLONE ? adopt_snapshot_disk(image_fd, err)
-					 : base_link(&keeper.store, image_fd, dir_fd, err)) < 0)
+	    (keeper.start == START_CLONE
+		     ? adopt_snapshot_disk(image_fd, err)
+		     : base_link(&keeper.store, image_fd, dir_fd, events_progress, err)) < 0)
 		return -1;
 	AUTO_CLOSE int layer_fd =
 		openat(dir_fd, STORE_LAYER, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
@@ -184,6 +243,12 @@ static int size_root(const struct launch *launch, struct monitor_disk *disk, str
 	return layer_grow(launch->fds[disk->layer_fd], &own, root_bytes, err);
 }
 
+/* Otherwise it is a copy in the state directory, which nothing writes. */
+static bool image_is_users(void)
+{
+	return !keeper.persistent && keeper.start != START_CLONE;
+}
+
 static int add_root(struct launch *launch, const char *image, struct error *err)
 {
 	struct monitor_disk *disk = &launch->config.disks[launch->config.disk_count++];
@@ -203,6 +268,8 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 			   &disk->size_bytes, err));
 	if (disk->image_fd < 0)
 		return -1;
+	if (image_is_users())
+		disk->image_stamp = stamps[0];
 	disk->layer_fd = keeper.persistent ? add_locked(launch, open_stored_layer(err))
 					   : launch_add_fd(launch, storage_open_scratch(err));
 	disk->frozen_fd = -1;
@@ -274,6 +341,7 @@ void storage_describe(struct buf *setup)
 
 	snprintf(number, sizeof(number), "%" PRIu64, root_bytes);
 	put_pair(setup, "root-bytes", root_is_grown ? number : NULL);
+	put_pair(setup, "keeps-disk", keeper.persistent ? "true" : NULL);
 	put_pair(setup, "must-grow", root_must_grow ? "true" : NULL);
 }
 
@@ -281,6 +349,16 @@ int storage_image(uint64_t *size_bytes)
 {
 	*size_bytes = root_bytes;
 	return locked_fds[0];
+}
+
+int storage_check_image(int fd, struct error *err)
+{
+	if (!image_is_users() || file_stamp_holds(fd, stamps[0]))
+		return 0;
+	return error_set(
+		err, ESTALE,
+		"its image %.200s has been changed since it started, and no longer matches its memory; replace an image by renaming another onto it",
+		keeper.spec.image);
 }
 
 int storage_describe_disks(struct record *manifest, struct error *err)
@@ -297,6 +375,11 @@ int storage_describe_disks(struct record *manifest, struct error *err)
 				err, EINVAL,
 				"--disk %.200s is writable, and would not match the saved memory for long; run it with :ro or without that disk",
 				text);
+		if (!file_stamp_holds(fd, stamps[first_extra + i]))
+			return error_set(
+				err, ESTALE,
+				"--disk %.200s has been changed since the sandbox started, and no longer matches its memory",
+				text);
 		if (fstat(fd, &info) < 0)
 			return error_sys(err, "cannot examine --disk %.200s", text);
 		snprintf(stamp, sizeof(stamp), "%jd %jd.%09ld", (intmax_t)info.st_size,
@@ -312,6 +395,16 @@ int storage_store_settings(struct error *err)
 
 	config_copy(&kept, &keeper.config, TINYVM_STORED);
 	return store_write_record(keeper.claim.dir_fd, STORE_SETTINGS, &kept.values, err);
+}
+
+void storage_sync_extra_disks(void)
+{
+	for (size_t i = first_extra; i < locked_count; i++) {
+		bool is_writable = (fcntl(locked_fds[i], F_GETFL) & O_ACCMODE) != O_RDONLY;
+
+		if (is_writable && fdatasync(locked_fds[i]) < 0 && !keeper.lost_writes)
+			keeper.lost_writes = errno;
+	}
 }
 
 void storage_release(const struct record *outcome)
@@ -331,10 +424,12 @@ void storage_release(const struct record *outcome)
 	if (keeper.claim.lock_fd < 0)
 		return;
 	/* One that never booted holds nothing of the user's, and would only keep the name taken. */
-	if (keeper_is_restart() || (keeper.persistent && keeper.ready_ns) ||
-	    (keeper.start == START_LATER && keeper.started_ns)) {
+	bool is_kept = keeper_is_restart() || (keeper.persistent && keeper.ready_ns) ||
+		       (keeper.start == START_LATER && keeper.started_ns);
+
+	if (is_kept && keeper.start != START_VISIT) {
 		result = store_write_record(keeper.claim.dir_fd, STORE_OUTCOME, outcome, &err);
-	} else {
+	} else if (!is_kept) {
 		result = store_delete(&keeper.store, &keeper.claim, &err);
 		if (keeper.persistent)
 			base_collect(&keeper.store, NULL);

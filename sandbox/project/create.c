@@ -50,6 +50,39 @@ static bool is_per_project(const tinyvm_config *config)
 	return config_number(config, SETTING(per_project)) && !config_number(config, SETTING(rm));
 }
 
+static void advise_no_effect(struct record *advice, const struct option_entry *setting,
+			     const char *when)
+{
+	struct error warning;
+
+	error_set(&warning, EINVAL, "--%s has no effect %s", setting->option.name, when);
+	project_advise(advice, &warning);
+}
+
+/* A clone has its snapshot's shares. */
+static void check_effects(const struct spec *spec, struct record *advice)
+{
+	const struct option_entry *const of_shares[] = {SETTING(hide), SETTING(protect),
+							SETTING(unprotect)};
+
+	for (size_t i = 0; !spec->shares.count && !spec->from && i < ARRAY_SIZE(of_shares); i++) {
+		if (spec_has(spec, of_shares[i]))
+			advise_no_effect(advice, of_shares[i], "without a --share");
+	}
+}
+
+static void check_effects_on_joined(const tinyvm_config *config, struct record *advice)
+{
+	const struct option_entry *const of_a_boot[] = {SETTING(console), SETTING(cgroup),
+							SETTING(timeline)};
+
+	for (size_t i = 0; i < ARRAY_SIZE(of_a_boot); i++) {
+		if (config_text(config, of_a_boot[i]))
+			advise_no_effect(advice, of_a_boot[i],
+					 "on a sandbox that is running already");
+	}
+}
+
 static int prepare(tinyvm_config *resolved, const tinyvm_config *config, struct record *advice,
 		   struct error *err)
 {
@@ -58,6 +91,7 @@ static int prepare(tinyvm_config *resolved, const tinyvm_config *config, struct 
 	if (resolve_copy(resolved, config, err) < 0 || spec_parse(&spec, resolved, err) < 0)
 		return -1;
 	workspace_check_worktrees(spec.shares, advice);
+	check_effects(&spec, advice);
 	return is_per_project(resolved) ? per_project_name(resolved, err) : 0;
 }
 
@@ -77,10 +111,12 @@ tinyvm *tinyvm_create(const tinyvm_config *config, unsigned flags, struct error 
 		return launch_new(config, flags, err);
 	if (prepare(&resolved, config, &advice, err) < 0)
 		return NULL;
-	return with_advice(is_per_project(&resolved)
-				   ? reuse_or_create(&resolved, flags, &advice, err)
-				   : create(&resolved, flags, &advice, err),
-			   &advice);
+	tinyvm *vm = is_per_project(&resolved) ? reuse_or_create(&resolved, flags, &advice, err)
+					       : create(&resolved, flags, &advice, err);
+
+	if (vm && vm->origin == TINYVM_JOINED)
+		check_effects_on_joined(&resolved, &advice);
+	return with_advice(vm, &advice);
 }
 
 tinyvm *tinyvm_create_stopped(const tinyvm_config *config, struct error *err)

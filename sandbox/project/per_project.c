@@ -30,7 +30,10 @@ int per_project_name(tinyvm_config *config, struct error *err)
 	return config_put(config, SETTING(name), (const char *)buf_data(&name), err);
 }
 
-/* Of the sandbox's own settings; each command brings its user, directory and environment. */
+/*
+ * Of the sandbox's own settings; each command brings its user, directory and environment. What
+ * "secret-if-set" does shows in "secret".
+ */
 static void list_changes(const tinyvm_config *wanted, const tinyvm_config *present,
 			 struct record *changes)
 {
@@ -39,7 +42,7 @@ static void list_changes(const tinyvm_config *wanted, const tinyvm_config *prese
 
 	for (size_t i = 0; (setting = option_at(i)); i++) {
 		if ((setting->option.flags & (own | TINYVM_FOR_EXEC)) == own &&
-		    !config_same(wanted, present, setting))
+		    setting != SETTING(secrets_if_set) && !config_same(wanted, present, setting))
 			record_add(changes, RECORD_ITEM, "changed", setting->option.name);
 	}
 }
@@ -78,6 +81,11 @@ int per_project_reuse(tinyvm *vm, const tinyvm_config *config, unsigned flags, s
 	const char *name = tinyvm_name(vm), *state = record_text(&facts, "state");
 	bool is_stopped = !strcmp(state, "stopped");
 
+	if (is_stopped && *record_text(&facts, "held_by"))
+		return store_report_held(&vm->store, store_holder(&vm->store), err);
+	/* Its settings are known once it is prepared, and asking for news waits for that. */
+	if (*record_text(&facts, "held_by"))
+		return tinyvm_wait(vm, TINYVM_ENDED, 0, err) < 0 && err->code != ENOENT ? -1 : 0;
 	if (!strcmp(state, "stopping"))
 		return tinyvm_wait(vm, TINYVM_ENDED, -1, err) < 0 && err->code != ENOENT ? -1 : 0;
 	record_add_group(&present.values, &facts, "settings.");

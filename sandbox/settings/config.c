@@ -24,6 +24,12 @@ tinyvm_config *tinyvm_config_new(struct error *err)
 	return tinyvm_config_new_in(NULL, err);
 }
 
+void tinyvm_config_set_progress(tinyvm_config *config, tinyvm_image_progress_fn *progress,
+				void *context)
+{
+	config->progress = (struct config_progress){progress, context};
+}
+
 void config_clear(tinyvm_config *config)
 {
 	record_clear(&config->values);

@@ -3,12 +3,18 @@
 
 #include "sandbox/settings/options.h"
 
+struct config_progress {
+	tinyvm_image_progress_fn *report; /* or NULL */
+	void *context;
+};
+
 /* Zero-initialise it, and set the context. */
 struct tinyvm_config {
 	const tinyvm_context *context;
 	struct record values;
 	struct record
 		cleared; /* the keys that were given an empty value, which a merge clears too */
+	struct config_progress progress;
 	unsigned include_depth;
 	bool is_resolved; /* by tinyvm_config_resolve */
 };

@@ -53,6 +53,9 @@ static const struct option_entry options[] = {
 	{{"entrypoint", 0, "PROGRAM|none", RUN,
 	  .help = "Run this in place of the image's entry point and default command"},
 	 .parse = value_line, FIELD(entrypoint)},
+	{{"pid1", 0, NULL, RUN | EXEC,
+	  .help = "Make the command process 1 of a namespace of its own, as in a container"},
+	 .parse = value_switch, FIELD(pid1)},
 	{{"tty", 't', NULL, RUN | EXEC,
 	  .help = "Use a terminal; the default when stdin and stdout both are one"},
 	 .parse = value_switch, FIELD(tty)},
@@ -66,7 +69,7 @@ static const struct option_entry options[] = {
 	  .help = "Accepted for habit's sake; stdin is always forwarded"},
 	 .parse = value_switch},
 	{{"timeout", 0, "DURATION", RUN | EXEC | BOOT,
-	  .help = "End the command after this long, with status 124"},
+	  .help = "End the command and all that it started after this long, with status 124"},
 	 .parse = value_duration, FIELD(timeout_ms)},
 	{{"name", 0, "NAME", RUN | BOOT | KEPT,
 	  .help = "Name the sandbox; it then keeps its disk until `rm`"},
@@ -135,7 +138,7 @@ static const struct option_entry options[] = {
 	  .help = "One more CA to trust, in the guest and for secrets' hosts"},
 	 .parse = value_path, FIELD(cas)},
 	{{"publish", 'p', "[ADDR:]HOST_PORT:GUEST_PORT", RUN | FORK | START | LIST | KEPT | HOST,
-	  .help = "Reach a port of the guest from 127.0.0.1; host port 0 is any free one"},
+	  .help = "Reach a port of the guest from localhost; host port 0 is any free one"},
 	 .parse = value_publish, .max_count = MAX_PUBLISHED_PORTS, FIELD(publish)},
 	{{"ip", 0, "ADDRESS/BITS", RUN | KEPT,
 	  .help = "With tap:, the guest's address"},
@@ -206,7 +209,7 @@ static const struct option_entry options[] = {
 	{{"allow-mirrors", 0, NULL, RUN | HOST,
 	  .help = "Allow the package mirrors that this host's apt, npm and pip use"},
 	 .parse = value_switch, FIELD(allow_mirrors)},
-	{{"secret-if-set", 0, "NAME@HOST[,HOST...]", RUN | LIST | HOST,
+	{{"secret-if-set", 0, "NAME@HOST[,HOST...]", RUN | LIST | KEPT | HOST,
 	  .help = "As --secret, but only if $NAME is set"},
 	 .parse = value_secret, FIELD(secrets_if_set)},
 	{{"config", 0, "FILE", RUN | EXEC | BOOT | LIST | HOST,
@@ -254,10 +257,13 @@ static const char *option_name(size_t index, void *context)
 const struct option_entry *option_require(const char *key, struct error *err)
 {
 	const struct option_entry *entry = option_find(key);
+	const char *nearest = entry ? NULL : text_nearest(key, option_name, NULL);
 
-	if (!entry)
-		error_set(err, EINVAL, "unknown key '%.80s'; did you mean '%s'?", key,
-			  text_nearest(key, option_name, NULL));
+	if (nearest)
+		error_set(err, EINVAL, "unknown key '%.80s'; did you mean '%s'?", key, nearest);
+	else if (!entry)
+		error_set(err, EINVAL,
+			  "unknown key '%.80s'; the keys are the long options of tinyvm(1)", key);
 	return entry;
 }
 

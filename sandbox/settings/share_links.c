@@ -52,6 +52,15 @@ static bool is_shared(const char *path, struct texts shares)
 	return false;
 }
 
+bool path_has_shared_link(const char *path, struct texts shares, char link[2 * PATH_MAX])
+{
+	for (size_t done = 0; path_next_link(path, &done, link);) {
+		if (is_shared(link, shares))
+			return true;
+	}
+	return false;
+}
+
 /*
  * A directory that lies in a share cannot be protected without freezing what it holds, so an
  * earlier guest may have put a link to anywhere in its place. A share that is read-only now, as a
@@ -62,12 +71,10 @@ int share_check_links(const char *share, struct texts shares, struct error *err)
 	char given[PATH_MAX], link[2 * PATH_MAX];
 
 	share_host_directory(share, given);
-	for (size_t done = 0; path_next_link(given, &done, link);) {
-		if (is_shared(link, shares))
-			return error_set(
-				err, ELOOP,
-				"cannot share %s: %s is a link that a guest may have made; name the directory itself",
-				given, link);
-	}
-	return 0;
+	if (!path_has_shared_link(given, shares, link))
+		return 0;
+	return error_set(
+		err, ELOOP,
+		"cannot share %s: %s is a link that a guest may have made; name the directory itself",
+		given, link);
 }

@@ -11,6 +11,8 @@ void share_host_directory(const char *share, char path[PATH_MAX]);
 const char *path_beneath(const char *directory, const char *path);
 /* Finds where the next symbolic link along an absolute path lies, after the first `*done` bytes. */
 bool path_next_link(const char *path, size_t *done, char place[2 * PATH_MAX]);
+/* Finds a link along an absolute path that lies in one of these shares. */
+bool path_has_shared_link(const char *path, struct texts shares, char link[2 * PATH_MAX]);
 
 /* Fails if a --share is named through a link that lies in one of these shares. */
 int share_check_links(const char *share, struct texts shares, struct error *err);

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <net/if.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/monitor_proto.h"
@@ -375,20 +376,35 @@ int value_secret(struct value *value, struct error *err)
 	return rule_parse_binding(&(struct rule_binding){0}, value->text, err);
 }
 
+/* An IPv4 address, or an IPv6 one in brackets. */
+static bool parse_host_address(const char *text, size_t length, char address[INET6_ADDRSTRLEN])
+{
+	bool is_ipv6 = length > 2 && *text == '[' && text[length - 1] == ']';
+	struct in6_addr ignored;
+
+	if (length - (is_ipv6 ? 2 : 0) >= INET6_ADDRSTRLEN)
+		return false;
+	snprintf(address, INET6_ADDRSTRLEN, "%.*s", (int)length - (is_ipv6 ? 2 : 0),
+		 text + is_ipv6);
+	return inet_pton(is_ipv6 ? AF_INET6 : AF_INET, address, &ignored) == 1;
+}
+
 int publication_parse(const char *text, struct publication *publication, struct error *err)
 {
-	const char *last = strrchr(text, ':'), *first = strchr(text, ':');
-	AUTO_FREE char *address =
-		first == last ? strdup("127.0.0.1") : strndup(text, (size_t)(first - text));
+	const char *last = strrchr(text, ':');
+	const char *after_address = last ? memrchr(text, ':', (size_t)(last - text)) : NULL;
 	uint64_t host_port, guest_port;
 
-	*publication = (struct publication){.host.sin_family = AF_INET};
-	if (!address || inet_pton(AF_INET, address, &publication->host.sin_addr) != 1 ||
-	    !parse_whole(first == last ? text : first + 1, last, 0, UINT16_MAX, &host_port) ||
+	*publication = (struct publication){0};
+	if ((after_address &&
+	     !parse_host_address(text, (size_t)(after_address - text), publication->address)) ||
+	    !parse_whole(after_address ? after_address + 1 : text, last, 0, UINT16_MAX,
+			 &host_port) ||
 	    !parse_whole(last ? last + 1 : text, NULL, 1, UINT16_MAX, &guest_port))
-		return error_set(err, EINVAL,
-				 "write [[ADDRESS:]HOST_PORT:]GUEST_PORT, as in 8080:3000");
-	publication->host.sin_port = htons((uint16_t)host_port);
+		return error_set(
+			err, EINVAL,
+			"write [[ADDRESS:]HOST_PORT:]GUEST_PORT, as in 8080:3000 or [::1]:8080:3000");
+	publication->host_port = (uint16_t)host_port;
 	publication->guest_port = (uint16_t)guest_port;
 	return 0;
 }

@@ -49,8 +49,8 @@ struct disk disk_split(const char *text);
 #define MAX_PUBLISHED_PORTS 64
 
 struct publication {
-	struct sockaddr_in host;
-	uint16_t guest_port;
+	char address[INET6_ADDRSTRLEN]; /* of either family; empty for both loopbacks */
+	uint16_t host_port, guest_port;
 };
 
 int publication_parse(const char *text, struct publication *publication, struct error *err);

@@ -10,6 +10,10 @@
 
 #define HEADER "TVMLOG\0\0\1\0\0\0" /* magic and version */
 #define HEADER_BYTES 12
+/* 2020 to 2100. */
+#define EARLIEST_NS (1577836800 * NS_PER_S)
+#define LATEST_NS (4102444800 * NS_PER_S)
+#define DAMAGE_REMARK "the log is damaged here, and some entries may be missing or wrong"
 #define MAX_ENTRY_BYTES (FRAME_MAX_BYTES + sizeof(uint64_t))
 
 void journal_read_exit(struct reader *payload, tinyvm_event *event)
@@ -67,44 +71,119 @@ static int read_header(struct journal_reader *reader, struct error *err)
 	return 1;
 }
 
-static int next_frame(struct journal_reader *reader, struct frame *frame, struct error *err)
+static ssize_t read_more(struct journal_reader *reader)
 {
-	struct error garbled;
-	int found;
+	lseek(reader->fd, (off_t)(reader->offset + buf_size(&reader->in)), SEEK_SET);
+	return buf_read(&reader->in, reader->fd, FRAME_DATA_BYTES);
+}
 
-	while (!(found = frame_next(&reader->in, MAX_ENTRY_BYTES, frame, &garbled))) {
-		lseek(reader->fd, (off_t)(reader->offset + buf_size(&reader->in)), SEEK_SET);
-		ssize_t got = buf_read(&reader->in, reader->fd, FRAME_DATA_BYTES);
+/* Whether the bytes start with a whole entry of a known type, from a time that could be. */
+static bool looks_like_entry(const uint8_t *data, size_t size_bytes)
+{
+	struct reader fields = {.data = data, .size_bytes = size_bytes};
+	uint32_t payload_bytes = reader_u32(&fields);
+	uint16_t type = reader_u16(&fields), version = reader_u16(&fields);
+	bool is_known = type == JOURNAL_REMARK || type == JOURNAL_NETWORK ||
+			(type >= LINK_SESSION_STARTED && type <= LINK_SESSION_ENDED);
+
+	if (version != FRAME_VERSION || !is_known ||
+	    payload_bytes > MIN(fields.size_bytes, MAX_ENTRY_BYTES))
+		return false;
+	uint64_t time_ns = reader_u64(&fields);
+
+	return time_ns >= EARLIEST_NS && time_ns < LATEST_NS;
+}
+
+enum found {
+	FOUND_FAILURE = -1,
+	FOUND_NOTHING,
+	FOUND_ENTRY,
+	FOUND_DAMAGE,
+};
+
+/*
+ * The bytes at the reader's offset are no whole entry. If one follows them, they are damage, and
+ * are skipped. If none does, they may be a power cut's, and be cut off and written anew.
+ */
+static enum found look_past(struct journal_reader *reader, bool is_garbled)
+{
+	const struct buf *rest = &reader->in;
+	bool has_data = false;
+	ssize_t got;
+
+	/* This waits for a write that is under way, whose payload must not be taken for entries. */
+	lseek(reader->fd, 0, SEEK_HOLE);
+	size_t known_bytes = buf_size(rest);
+
+	while ((got = read_more(reader)) > 0 && is_garbled &&
+	       buf_size(rest) < 2 * JOURNAL_FILE_BYTES)
+		;
+	if (got < 0)
+		return FOUND_FAILURE;
+	if (!is_garbled && buf_size(rest) > known_bytes)
+		return FOUND_ENTRY;
+	for (size_t at = 0; at < buf_size(rest); at++) {
+		has_data |= buf_data(rest)[at] != 0;
+		if (at && looks_like_entry(buf_data(rest) + at, buf_size(rest) - at)) {
+			reader->offset += at;
+			buf_consume(&reader->in, at);
+			return FOUND_DAMAGE;
+		}
+	}
+	buf_free(&reader->in);
+	return is_garbled && has_data && !reader->has_told ? FOUND_DAMAGE : FOUND_NOTHING;
+}
+
+static enum found next_frame(struct journal_reader *reader, struct frame *frame)
+{
+	for (;;) {
+		struct error garbled;
+		int whole = frame_next(&reader->in, MAX_ENTRY_BYTES, frame, &garbled);
+
+		if (whole > 0) {
+			reader->offset += FRAME_HEADER_BYTES + frame->payload.size_bytes;
+			return FOUND_ENTRY;
+		}
+		ssize_t got = whole ? 0 : read_more(reader);
 
 		if (got < 0)
-			return error_sys(err, "cannot read the log");
-		if (!got)
-			break;
+			return FOUND_FAILURE;
+		if (!got && !buf_size(&reader->in))
+			return FOUND_NOTHING;
+		enum found found = got ? FOUND_ENTRY : look_past(reader, whole < 0);
+
+		if (found != FOUND_ENTRY)
+			return found;
 	}
-	if (found > 0) {
-		reader->offset += FRAME_HEADER_BYTES + frame->payload.size_bytes;
-		return 1;
-	}
-	/* What follows the last whole entry may be a power cut's, and is cut off and written anew.
-	 */
-	buf_free(&reader->in);
-	return 0;
 }
 
 int journal_next(struct journal_reader *reader, uint64_t *time_ns, tinyvm_event *entry,
 		 struct error *err)
 {
-	int found = reader->offset ? 1 : read_header(reader, err);
+	int has_header = reader->offset ? 1 : read_header(reader, err);
 	struct frame frame;
 
-	while (found > 0 && (found = next_frame(reader, &frame, err)) > 0) {
+	while (has_header > 0) {
+		enum found found = next_frame(reader, &frame);
+
+		if (found <= FOUND_NOTHING)
+			return found ? error_sys(err, "cannot read the log") : 0;
+		reader->has_told = found == FOUND_DAMAGE;
+		if (found == FOUND_DAMAGE) {
+			*time_ns = clock_ns(CLOCK_REALTIME);
+			*entry = (tinyvm_event){.type = TINYVM_STDERR,
+						.data = DAMAGE_REMARK,
+						.size = strlen(DAMAGE_REMARK),
+						.flags = TINYVM_MARKS_GAP};
+			return 1;
+		}
 		*time_ns = reader_u64(&frame.payload);
 		if (!reader->first_ns)
 			reader->first_ns = *time_ns;
 		if (decode(frame.type, &frame.payload, entry))
 			return 1;
 	}
-	return found;
+	return has_header;
 }
 
 static int cut_after_last_entry(int fd)
@@ -118,7 +197,10 @@ static int cut_after_last_entry(int fd)
 	while ((found = journal_next(&reader, &time_ns, &entry, &ignored)) > 0)
 		;
 	buf_free(&reader.in);
-	return found < 0 ? -1 : ftruncate(fd, (off_t)reader.offset);
+	if (found < 0)
+		return -1;
+	/* Damage at the end stays, so that readers go on being told of it. */
+	return reader.has_told ? 0 : ftruncate(fd, (off_t)reader.offset);
 }
 
 void journal_init(struct journal *journal, int dir_fd, bool unclean)

@@ -27,9 +27,13 @@ struct journal_reader {
 	uint64_t
 		first_ns; /* the time of the file's first entry, which tells it from others; or 0 */
 	struct buf in;
+	bool has_told; /* of the damage that is at `offset` */
 };
 
-/* 1 with the next entry, whose data lasts until the next call; 0 if the file has no more yet. */
+/*
+ * 1 with the next entry, whose data lasts until the next call; 0 if the file has no more yet.
+ * Damage comes as a remark, and the entries behind it follow.
+ */
 int journal_next(struct journal_reader *reader, uint64_t *time_ns, tinyvm_event *entry,
 		 struct error *err);
 

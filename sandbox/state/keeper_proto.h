@@ -27,18 +27,24 @@
 #define KEEPER_PID_KEY "keeper_pid"
 /* In an outcome or a warning: the whole error, as error_encode writes it. Older keepers lack it. */
 #define KEEPER_ERROR_KEY "error"
+/* In an outcome: true if a disk that is kept may lack something that the guest wrote. */
+#define KEEPER_UNSYNCED_KEY "unsynced"
+/* In that of a hibernation: the errno value of a write that was lost, for the next keeper. */
+#define KEEPER_LOST_WRITES_KEY "lost_writes"
 #define KEEPER_MAX_FRAME_BYTES (16 * MIB)
 
 /* Every payload is a record. */
 enum keeper_frame {
 	/*
-	 * The owner's one frame: "home", "prefix", "mode" (create, create-stopped, start, replace
-	 * or bare), "ca-bundle", "detach-at-launch" and "setting.*".
+	 * The owner's one frame: "home", "prefix", "mode" (create, create-stopped, start, replace,
+	 * visit or bare), "ca-bundle", "detach-at-launch", "progress", the list "absent-secret",
+	 * and "setting.*".
 	 */
 	KEEPER_REQUEST = 1,
 	KEEPER_LAUNCHED = 2, /* "name" and KEEPER_PID_KEY; the control socket is up */
 	KEEPER_WARNING = 3,  /* "text" and KEEPER_ERROR_KEY */
 	KEEPER_FACTS = 4,
+	KEEPER_PROGRESS = 5, /* "done" and "total", in bytes of the image that is being copied */
 	/* Plus a tinyvm_milestone. The keeper's exit stands for TINYVM_GONE. */
 	KEEPER_MILESTONE = 16,
 };

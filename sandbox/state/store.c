@@ -16,6 +16,10 @@
 #define RECORD_MAGIC_BYTES 8
 #define RECORD_VERSION 1
 #define MAX_RECORD_BYTES (16 * MIB)
+#define RESERVED_BYTES (4 * KIB)
+#define PASSING_NAME_BYTES 80
+#define BRIEF_PATIENCE_NS (60 * NS_PER_S)
+#define RETRY_NS (5 * NS_PER_MS)
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 struct store store_sibling(const struct store *home, const char *name, bool is_snapshot)
@@ -96,9 +100,10 @@ int store_open_area(const struct store *store, const char *area, struct error *e
 }
 
 /* 1 if it is ours; 0 if it was deleted under us. */
-static int try_claim(int area_fd, const char *name, bool create, struct claim *claim)
+static int try_claim(int area_fd, const char *name, bool create, enum holder holder,
+		     struct claim *claim)
 {
-	struct flock whole = {.l_type = F_WRLCK};
+	struct flock range = {.l_type = F_WRLCK, .l_len = holder};
 	struct stat info, named;
 
 	bool made = create && mkdirat(area_fd, name, 0700) == 0;
@@ -117,13 +122,14 @@ static int try_claim(int area_fd, const char *name, bool create, struct claim *c
 		errno = cause;
 		return create && errno == ENOENT ? 0 : -1;
 	}
-	if (fcntl(claim->lock_fd, F_OFD_SETLK, &whole) < 0 || fstat(claim->lock_fd, &info) < 0)
+	if (fcntl(claim->lock_fd, F_OFD_SETLK, &range) < 0 || fstat(claim->lock_fd, &info) < 0)
 		return -1;
 	/* By its name, because on NFS a file that is deleted while open keeps a link. */
 	return fstatat(claim->dir_fd, LOCK_FILE, &named, 0) == 0 && named.st_ino == info.st_ino;
 }
 
-int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err)
+static int claim_once(const struct store *store, bool create, enum holder holder,
+		      struct claim *claim, struct error *err)
 {
 	AUTO_CLOSE int area_fd = store_open_area(store, area_of(store), err);
 	int result = 0;
@@ -132,18 +138,55 @@ int store_claim(const struct store *store, bool create, struct claim *claim, str
 	if (area_fd < 0)
 		return -1;
 	for (int tries = 0; !result && tries < 100; tries++) {
-		result = try_claim(area_fd, store->name, create, claim);
+		result = try_claim(area_fd, store->name, create, holder, claim);
 		if (result <= 0)
 			store_release(claim);
 	}
 	if (result > 0)
 		return 0;
 	if (errno == EAGAIN || (errno == EACCES && store_is_locked(store)))
-		return error_set(err, EBUSY, "sandbox '%s' is already running", store->name);
-	if (errno == ENOENT && !create)
+		return error_set(err, EBUSY, "it is locked");
+	if ((errno == ENOENT || !result) && !create)
 		return store_report_missing(store, err);
 	return error_sys(err, "cannot set up '%s' in %s/%s", store->name, store->home,
 			 area_of(store));
+}
+
+static int claim_patiently(const struct store *store, bool create, enum holder holder,
+			   struct claim *claim, struct error *err)
+{
+	uint64_t deadline_ns = now_ns() + BRIEF_PATIENCE_NS;
+
+	while (claim_once(store, create, holder, claim, err) < 0) {
+		if (err->code != EBUSY)
+			return -1;
+		enum holder other = store_holder(store);
+
+		if ((other != HELD_BRIEFLY && other != HELD_BY_NOBODY) || now_ns() > deadline_ns)
+			return store_report_held(store, other, err);
+		nanosleep(&(struct timespec){.tv_nsec = RETRY_NS}, NULL);
+	}
+	return 0;
+}
+
+int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err)
+{
+	return claim_patiently(store, create, HELD_BY_KEEPER, claim, err);
+}
+
+int store_claim_as(const struct store *store, enum holder holder, struct claim *claim,
+		   struct error *err)
+{
+	return claim_patiently(store, false, holder, claim, err);
+}
+
+/* Every range has the first byte, so the lock is never free in between. */
+void store_change_holder(const struct claim *claim, enum holder holder)
+{
+	fcntl(claim->lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_len = holder});
+	if (holder != HELD_BY_KEEPER)
+		fcntl(claim->lock_fd, F_OFD_SETLK,
+		      &(struct flock){.l_type = F_UNLCK, .l_start = holder});
 }
 
 void store_release(struct claim *claim)
@@ -193,16 +236,42 @@ int store_delete(const struct store *store, struct claim *claim, struct error *e
 	return result;
 }
 
-bool store_is_locked(const struct store *store)
+enum holder store_holder(const struct store *store)
 {
 	char path[PATH_MAX];
-	struct flock whole = {.l_type = F_WRLCK};
+	struct flock found = {.l_type = F_WRLCK};
 	int saved = errno;
 	AUTO_CLOSE int fd = open(store_path(store, LOCK_FILE, path), O_RDONLY | O_CLOEXEC);
-	bool locked = fd >= 0 && fcntl(fd, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+	bool locked = fd >= 0 && fcntl(fd, F_OFD_GETLK, &found) == 0 && found.l_type != F_UNLCK;
 
 	errno = saved;
-	return locked;
+	if (!locked)
+		return HELD_BY_NOBODY;
+	return found.l_len < HELD_BY_NOBODY ? (enum holder)found.l_len : HELD_BY_KEEPER;
+}
+
+int store_report_held(const struct store *store, enum holder holder, struct error *err)
+{
+	const char *name = store->name;
+
+	if (holder == HELD_BY_KEEPER || holder == HELD_TO_PREPARE)
+		return error_set(err, EBUSY, "sandbox '%s' is already running", name);
+	return error_set(err, EBUSY, "sandbox '%s' is %s; wait for that to finish", name,
+			 holder == HELD_TO_EXPORT ? "being exported"
+			 : holder == HELD_TO_COPY ? "stopped, and is having files copied"
+						  : "being changed or removed");
+}
+
+bool store_is_lent(const struct store *store)
+{
+	enum holder holder = store_holder(store);
+
+	return holder == HELD_TO_EXPORT || holder == HELD_TO_COPY;
+}
+
+bool store_is_locked(const struct store *store)
+{
+	return store_holder(store) != HELD_BY_NOBODY;
 }
 
 bool store_exists(const struct store *store)
@@ -222,12 +291,25 @@ bool store_has(const struct store *store, const char *file)
 	return access(store_path(store, file, path), F_OK) == 0;
 }
 
+/* It is not truncated, since its block may have been reserved. */
+static int open_passing(int dir_fd, const char *file, char passing[PASSING_NAME_BYTES])
+{
+	snprintf(passing, PASSING_NAME_BYTES, "%.64s.new", file);
+	return openat(dir_fd, passing, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+}
+
+void store_reserve_record(int dir_fd, const char *file)
+{
+	char passing[PASSING_NAME_BYTES];
+	AUTO_CLOSE int fd = open_passing(dir_fd, file, passing);
+
+	posix_fallocate(fd, 0, RESERVED_BYTES);
+}
+
 int store_write_record(int dir_fd, const char *file, const struct record *record, struct error *err)
 {
-	char passing[80];
-
-	snprintf(passing, sizeof(passing), "%.64s.new", file);
-	AUTO_CLOSE int fd = openat(dir_fd, passing, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	char passing[PASSING_NAME_BYTES];
+	AUTO_CLOSE int fd = open_passing(dir_fd, file, passing);
 	AUTO_BUF struct buf bytes = {0};
 
 	buf_put(&bytes, RECORD_MAGIC, RECORD_MAGIC_BYTES);
@@ -235,7 +317,8 @@ int store_write_record(int dir_fd, const char *file, const struct record *record
 	buf_put_u32(&bytes, (uint32_t)buf_size(&record->entries));
 	buf_put(&bytes, buf_data(&record->entries), buf_size(&record->entries));
 	if (fd >= 0 && !bytes.failed && !record->entries.failed &&
-	    io_write_all(fd, buf_data(&bytes), buf_size(&bytes)) == 0 && fsync(fd) == 0 &&
+	    io_write_all(fd, buf_data(&bytes), buf_size(&bytes)) == 0 &&
+	    ftruncate(fd, (off_t)buf_size(&bytes)) == 0 && fsync(fd) == 0 &&
 	    renameat(dir_fd, passing, dir_fd, file) == 0 && fsync(dir_fd) == 0)
 		return 0;
 	error_sys(err, "cannot store the sandbox's %s", file);

@@ -17,6 +17,9 @@
 
 /* In a sandbox's directory. */
 #define STORE_SOCKET "control.sock"
+#define STORE_VISIT_SOCKET \
+	"visit.sock" /* in its place, while a stopped sandbox runs for a copy \
+		      */
 #define STORE_SETTINGS "settings"
 #define STORE_OUTCOME "outcome"
 #define STORE_BASE "base.img"
@@ -38,6 +41,19 @@ struct store {
 	bool is_snapshot;
 };
 
+/*
+ * What a sandbox's lock is held for. Each value is the length of the range that is locked, so
+ * others can ask the kernel: nothing has to be written, and nothing goes stale.
+ */
+enum holder {
+	HELD_BY_KEEPER = 0, /* the whole file, as the first release locks it for every purpose */
+	HELD_BRIEFLY = 1,
+	HELD_TO_PREPARE = 2, /* by a keeper that is copying its image, or checking its memory */
+	HELD_TO_EXPORT = 3,
+	HELD_TO_COPY = 4,
+	HELD_BY_NOBODY,
+};
+
 /* A locked sandbox directory. */
 struct claim {
 	int dir_fd, lock_fd;
@@ -54,6 +70,10 @@ int store_open_area(const struct store *store, const char *area, struct error *e
 
 /* Fails with EBUSY if it is locked and, without `create`, with ENOENT if it is not there. */
 int store_claim(const struct store *store, bool create, struct claim *claim, struct error *err);
+/* The same for one that exists. Both wait for a holder that is brief. */
+int store_claim_as(const struct store *store, enum holder holder, struct claim *claim,
+		   struct error *err);
+void store_change_holder(const struct claim *claim, enum holder holder);
 void store_release(struct claim *claim);
 /* Deletes all but the lock. */
 int store_empty(const struct claim *claim, struct error *err);
@@ -65,12 +85,19 @@ int store_report_missing(const struct store *store, struct error *err);
 bool store_exists(const struct store *store);
 /* Whether a sandbox's directory that is still open has been deleted. */
 bool store_was_deleted(int dir_fd);
+enum holder store_holder(const struct store *store);
+/* Fails with EBUSY, saying what this holder is doing. Returns -1. */
+int store_report_held(const struct store *store, enum holder holder, struct error *err);
+/* Whether it is stopped, and held for an export or a copy. */
+bool store_is_lent(const struct store *store);
 bool store_is_locked(const struct store *store);
 bool store_has(const struct store *store, const char *file);
 
 /* Replaces the file whole or not at all, and syncs it. */
 int store_write_record(int dir_fd, const char *file, const struct record *record,
 		       struct error *err);
+/* Sets aside the room for a record of one block, so that it can be written on a full disk. */
+void store_reserve_record(int dir_fd, const char *file);
 int store_read_record(const struct store *store, const char *file, struct record *record,
 		      struct error *err);
 
@@ -81,5 +108,7 @@ int store_socket(int dir_fd, const char *file, bool listening, int type_flags);
 
 /* Fails, naming TINYVM_HOME, if a sparse file in this directory would take up its whole size. */
 int store_check_holes(const struct store *store, int dir_fd, struct error *err);
+/* Whether reading a hole of a mapped file takes room there, as on tmpfs. */
+bool store_holes_take_room(int dir_fd);
 /* A file with no name, on the file system of the sandbox whose directory this is. */
 int store_open_scratch(const struct store *store, int dir_fd, struct error *err);

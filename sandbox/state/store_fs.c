@@ -53,3 +53,10 @@ int store_open_scratch(const struct store *store, int dir_fd, struct error *err)
 		unlinkat(dir_fd, path, 0);
 	return fd < 0 ? error_sys(err, "cannot create a file in %s", store->home) : fd;
 }
+
+bool store_holes_take_room(int dir_fd)
+{
+	struct statfs fs;
+
+	return fstatfs(dir_fd, &fs) == 0 && fs.f_type == TMPFS_MAGIC;
+}

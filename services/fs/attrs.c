@@ -4,6 +4,7 @@
 #include <sys/vfs.h>
 
 #include "services/fs/cache.h"
+#include "services/fs/endpoints.h"
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
 
@@ -45,7 +46,8 @@ static void describe_entry(struct fs_request *request, struct fs_node *node, con
 			   struct fuse_entry_out *entry)
 {
 	struct fuse_attr_out attrs = describe(request, node, st);
-	uint64_t lease_ns = fs_cache_lease_name(request);
+	/* An endpoint's node has only the name that was last looked up. */
+	uint64_t lease_ns = fs_is_endpoint(st->st_mode) ? 0 : fs_cache_lease_name(request);
 
 	*entry = (struct fuse_entry_out){
 		.nodeid = node->id,
@@ -61,6 +63,8 @@ struct fs_node *fs_enter(struct fs_request *request, const char *name, const str
 			 struct fuse_entry_out *entry)
 {
 	struct fs_nodes *nodes = &request->server->nodes;
+
+	fs_endpoint_follow(request->server, request->node, name, st);
 	struct fs_node *node = fs_node_child(nodes, request->node, name);
 	bool replaced = node && !fs_node_can_be(node, st);
 
@@ -75,6 +79,8 @@ struct fs_node *fs_enter(struct fs_request *request, const char *name, const str
 	fs_cache_note_name(node);
 	node->type = st->st_mode & S_IFMT;
 	node->lookups++;
+	if (st->st_nlink > 1)
+		fs_endpoint_note_link(request->server, node, st);
 	describe_entry(request, node, st, entry);
 	return node;
 }

@@ -42,11 +42,15 @@ int main(int argc, char **argv)
 	umask(0);
 	/* A write past `ulimit -f` should fail in the guest, not end the server. */
 	signal(SIGXFSZ, SIG_IGN);
-	if (!server || fs_options_apply(server, argv + MIN(argc, 1), FS_FIRST_SHARE_FD, &err) < 0 ||
-	    confine_to_shares(server, &err) < 0 || fs_serve(server, FS_SOCKET_FD, &err) < 0) {
-		error_prefix(&err, FS_PROGRAM);
-		error_print(&err);
-		return 1;
-	}
-	return 0;
+	bool is_ready =
+		server &&
+		fs_options_apply(server, argv + MIN(argc, 1), FS_FIRST_SHARE_FD, &err) == 0 &&
+		confine_to_shares(server, &err) == 0;
+	int result = is_ready ? fs_serve(server, FS_SOCKET_FD, &err) : -1;
+
+	if (result >= 0)
+		return result ? FS_HANDOVER_STATUS : EXIT_SUCCESS;
+	error_prefix(&err, FS_PROGRAM);
+	error_print(&err);
+	return EXIT_FAILURE;
 }

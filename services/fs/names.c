@@ -1,6 +1,7 @@
 /* Operations that add a name to a directory or remove one. */
 #include <fcntl.h>
 
+#include "services/fs/endpoints.h"
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
 #include "services/fs/request.h"
@@ -21,6 +22,7 @@ static int reply_made(struct fs_request *request, int dir_fd, int syscall_result
 
 	if (syscall_result < 0 || fstatat(dir_fd, request->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return -errno;
+	fs_endpoint_note_new(request->server, &st);
 	return fs_reply_entry(request, &st);
 }
 
@@ -86,8 +88,10 @@ int fs_op_link(struct fs_request *request)
 	if (linkat(old_dir_fd, place.name, dir_fd, request->name, 0) < 0 ||
 	    fstatat(dir_fd, request->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return -errno;
-	return fs_node_can_be(old, &st) ? fs_reply_alias(request, old, &st)
-					: fs_reply_entry(request, &st);
+	if (!fs_node_can_be(old, &st))
+		return fs_reply_entry(request, &st);
+	fs_endpoint_note_link(request->server, old, &st);
+	return fs_reply_alias(request, old, &st);
 }
 
 int fs_op_remove(struct fs_request *request)

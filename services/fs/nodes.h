@@ -1,7 +1,7 @@
 /*
  * The names that the guest has looked up, as a tree. A node is a parent and a name and holds no
  * descriptor, so any number of them fit any descriptor limit, and each can be written as a path.
- * Two hard links are two nodes, because the rules go by path.
+ * Two hard links are two nodes, because the rules go by path; endpoints.h has the exception.
  */
 #pragma once
 

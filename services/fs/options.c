@@ -35,7 +35,9 @@ int fs_options_apply(struct fs_server *server, char *const *arguments, int first
 	for (char *const *pair = arguments; pair[0]; pair += 2) {
 		if (!pair[1])
 			return error_set(err, EINVAL, "%s needs a value", pair[0]);
-		if (!is_share(pair[0]) && add_rule(server, pair[0], pair[1], err) < 0)
+		if (!strcmp(pair[0], "--handover"))
+			server->handover_fd = (int)strtol(pair[1], NULL, 10);
+		else if (!is_share(pair[0]) && add_rule(server, pair[0], pair[1], err) < 0)
 			return -1;
 	}
 	for (char *const *pair = arguments; pair[0]; pair += 2) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/io.h"
+#include "services/fs/handover.h"
 #include "services/fs/table.h"
 
 #define BATCH_BYTES (64 * KIB)
@@ -75,6 +76,7 @@ static int answer(struct fs_server *server, struct stream *stream, struct reader
 	return buf_size(&stream->out) >= BATCH_BYTES ? flush(stream) : 0;
 }
 
+/* 1 if it has handed over instead. */
 static int serve_one(struct fs_server *server, struct stream *stream)
 {
 	struct fs_frame frame;
@@ -92,6 +94,8 @@ static int serve_one(struct fs_server *server, struct stream *stream)
 	}
 	if (fill(stream, sizeof(frame) + frame.request_bytes) < 0)
 		return -1;
+	if (frame.reply_room_bytes < FS_RESTORE_TABLE && fs_handover_is_due(server))
+		return flush(stream) < 0 || fs_handover_write(server, &stream->in) < 0 ? -1 : 1;
 	request = (struct reader){.data = buf_data(&stream->in) + sizeof(frame),
 				  .size_bytes = frame.request_bytes};
 	if (frame.reply_room_bytes == FS_SAVE_TABLE)
@@ -107,12 +111,14 @@ static int serve_one(struct fs_server *server, struct stream *stream)
 int fs_serve(struct fs_server *server, int socket_fd, struct error *err)
 {
 	struct stream stream = {.fd = socket_fd};
-	int result;
+	int result = fs_handover_read(server, &stream.in);
 
-	while (serve_one(server, &stream) == 0)
-		continue;
-	result = errno == EPIPE || errno == ECONNRESET ? 0
-						       : error_sys(err, "cannot serve the guest");
+	while (!result)
+		result = serve_one(server, &stream);
+	if (result < 0)
+		result = errno == EPIPE || errno == ECONNRESET
+				 ? 0
+				 : error_sys(err, "cannot serve the guest");
 	buf_free(&stream.in);
 	buf_free(&stream.out);
 	return result;

@@ -30,6 +30,7 @@ struct fs_server *fs_server_new(struct error *err)
 	server->nodes.ids = (struct fs_ids){.limit = FS_MAX_NODES, .serial = seeds[0]};
 	server->nodes.hash_seed = seeds[1];
 	server->handles = (struct fs_ids){.limit = FS_MAX_HANDLES, .serial = seeds[2]};
+	server->handover_fd = -1;
 	server->own_fds = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (server->own_fds < 0)
 		error_format_errno(err, "sharing directories needs /proc mounted");
@@ -75,6 +76,7 @@ int fs_server_add_share(struct fs_server *server, int fd, const char *host_path,
 		return error_set(err, EINVAL, "cannot share %s: it is part of /proc", host_path);
 	*share = (struct fs_share){
 		.fd = fd,
+		.host_path = host_path,
 		.device = st.st_dev,
 		.read_only = read_only,
 		.match = fs_match_share(&server->rules, host_path),

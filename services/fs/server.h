@@ -5,7 +5,8 @@
 #include "services/fs/nodes.h"
 #include "services/fs/rules.h"
 
-#define FS_MAX_HANDLES 16384
+#define FS_MAX_HANDLES 65536
+#define FS_MAX_ENDPOINTS 256
 /* Of a path beneath its share. More than PATH_MAX, since the guest counts from any directory. */
 #define FS_MAX_PATH_BYTES (4 * PATH_MAX)
 /* A rename looks at all that it moves. Past these it gives EXDEV, and `mv` copies instead. */
@@ -16,11 +17,20 @@
 
 struct fs_share {
 	int fd;
+	const char *host_path;
 	dev_t device;
+	ino_t refused_inode; /* of what has taken its path, and will not be served */
 	bool read_only;
 	struct fs_match match;
 	struct fs_node
 		top; /* its id depends only on the share's number, so it outlasts a restore */
+};
+
+/* A socket or a FIFO that has several names. */
+struct fs_endpoint {
+	uint64_t node_id;
+	dev_t device;
+	ino_t inode;
 };
 
 /* Which guest users have been asking, kept by cache.c. */
@@ -38,7 +48,11 @@ struct fs_server {
 	struct fs_nodes nodes;
 	struct fs_ids handles;
 	struct fs_callers callers;
-	int own_fds; /* /proc/self/fd */
+	struct fs_endpoint endpoints[FS_MAX_ENDPOINTS]; /* the latest */
+	size_t endpoint_count;				/* ever */
+	int handover_fd;				/* or -1 */
+	uint64_t next_look_ns;				/* at the shares' paths */
+	int own_fds;					/* /proc/self/fd */
 	/* The reply just made should not reach the guest before this now_ns(), or 0. */
 	uint64_t hold_until_ns;
 	char paths[2][FS_MAX_PATH_BYTES];
@@ -48,7 +62,7 @@ struct fs_server {
 struct fs_server *fs_server_new(struct error *err);
 void fs_server_free(struct fs_server *server);
 
-/* Add rules first. The descriptor stays the caller's, and must outlive the server. */
+/* Add rules first. The descriptor and the path stay the caller's, and must outlive the server. */
 int fs_server_add_share(struct fs_server *server, int fd, const char *host_path, bool read_only,
 			struct error *err);
 

@@ -106,6 +106,14 @@ static void label_list(const char *key, const json_t *list)
 	}
 }
 
+/* The configuration has sets as objects whose values are empty. */
+static void label_set(const char *key, const json_t *set)
+{
+	for (void *member = json_object_iter((json_t *)set); member;
+	     member = json_object_iter_next((json_t *)set, member))
+		record_add(&job.label, RECORD_ITEM, key, json_object_iter_key(member));
+}
+
 static int apply_config(const json_t *config, const char *digest, struct manifest *manifest,
 			struct error *err)
 {
@@ -128,6 +136,10 @@ static int apply_config(const json_t *config, const char *digest, struct manifes
 	label_list("env", json_object_get(defaults, "Env"));
 	label_list("entrypoint", json_object_get(defaults, "Entrypoint"));
 	label_list("cmd", json_object_get(defaults, "Cmd"));
+	label_set("volumes", json_object_get(defaults, "Volumes"));
+	label_set("exposed_ports", json_object_get(defaults, "ExposedPorts"));
+	if (*text_of(defaults, "StopSignal"))
+		record_add(&job.label, RECORD_TEXT, "stop_signal", text_of(defaults, "StopSignal"));
 	if (*text_of(defaults, "User"))
 		record_add(&job.label, RECORD_TEXT, "user", text_of(defaults, "User"));
 	record_add_text(&job.label, "workdir", "%s%s", *workdir == '/' ? "" : "/", workdir);

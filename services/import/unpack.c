@@ -157,6 +157,21 @@ static int unpack_layer(const struct blob_source *layer, struct error *err)
 	return blob_close(result, err);
 }
 
+/* Container runtimes make these too. If the directory cannot be, `--workdir` is the way out. */
+static int make_expected_directories(struct error *err)
+{
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(&job.label); record_next(&all, &entry);) {
+		bool is_expected = !strcmp(entry.key, "workdir") || !strcmp(entry.key, "volumes");
+
+		if (is_expected && !rootfs_directory(entry.value, true, err) &&
+		    err->code != ENOTDIR && err->code != ELOOP)
+			return -1;
+	}
+	return 0;
+}
+
 int unpack_layers(const struct manifest *manifest, struct error *err)
 {
 	job.done_bytes = job.total_bytes = 0;
@@ -166,9 +181,5 @@ int unpack_layers(const struct manifest *manifest, struct error *err)
 		if (unpack_layer(&manifest->layers[i], err) < 0)
 			return error_prefix(err, "layer %zu", i + 1);
 	}
-	/* Container runtimes make it too. If they could not, `--workdir` is the way out. */
-	if (!rootfs_directory(record_text(&job.label, "workdir"), true, err) &&
-	    err->code != ENOTDIR && err->code != ELOOP)
-		return -1;
-	return 0;
+	return make_expected_directories(err);
 }

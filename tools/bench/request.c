@@ -249,11 +249,13 @@ static int take_option(struct parser *parser, const char *word)
 				       (option->alias && !strcmp(name, option->alias))))
 			return take(parser, option, equals ? equals + 1 : NULL);
 	}
-	if (word[1] != '-')
-		return error_set(parser->err, EINVAL,
-				 "bench has no option %.80s; see `tinyvm bench --help`", word);
-	return error_set(parser->err, EINVAL, "unknown option --%s; did you mean --%s?", name,
-			 text_nearest(name, option_name, NULL));
+	const char *nearest = word[1] == '-' ? text_nearest(name, option_name, NULL) : NULL;
+
+	if (nearest)
+		return error_set(parser->err, EINVAL, "unknown option --%s; did you mean --%s?",
+				 name, nearest);
+	return error_set(parser->err, EINVAL,
+			 "bench has no option %.80s; see `tinyvm bench --help`", word);
 }
 
 /* Stops at the command. */

@@ -7,6 +7,11 @@ int run_allow(struct invocation *call, struct error *err)
 {
 	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
 
+	/* The config is only there to check every rule before the first is added. */
+	for (size_t i = 1; vm && i < call->operand_count; i++) {
+		if (tinyvm_config_set(call->config, "allow", call->operands[i], err) < 0)
+			return -1;
+	}
 	for (size_t i = 1; vm && i < call->operand_count; i++) {
 		if (tinyvm_allow(vm, call->operands[i], err) < 0)
 			return -1;

@@ -59,6 +59,19 @@ void print_safely(const char *text);
 /* Likewise, quoted as a shell would take it. */
 void print_word(const char *word);
 
+/* progress.c: of work on an image. */
+void progress_begin(bool is_quiet);
+/* A tinyvm_image_progress_fn that never cancels. */
+tinyvm_image_progress_fn progress_show;
+void progress_end(void);
+
+/* needless.c */
+/* Those from a config file that the subcommand does not take. */
+void needless_check_keys(const struct invocation *call);
+void needless_check_terminal(const struct invocation *call);
+/* For a `run` that starts no command. */
+int needless_check_no_command(const struct invocation *call, struct error *err);
+
 typedef int subcommand_fn(struct invocation *call, struct error *err);
 
 /* run.c */
@@ -76,8 +89,10 @@ subcommand_fn run_boot;
 /* manage.c */
 subcommand_fn run_pause, run_resume, run_hibernate, run_stop, run_kill, run_start, run_rm, run_wait,
 	run_prune;
-/* One failure does not keep the others from being tried. */
+/* Acts only if `inspect` finds every operand. Then one failure does not keep the others from being
+ * tried. */
 int for_each_operand(const struct invocation *call,
+		     tinyvm_record *(*inspect)(const char *name, struct error *err),
 		     int (*action)(const char *name, struct error *err), struct error *err);
 /* show.c */
 subcommand_fn run_ls, run_inspect, run_doctor;

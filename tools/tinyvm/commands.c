@@ -62,7 +62,7 @@ static const struct subcommand subcommands[] = {
 	 .run = run_signal, 2, 3},
 	{"logs", "[OPTIONS] NAME [SESSION]", "Show each command with its time, output and status",
 	 .run = run_logs, 1, 2, .own_options = logs_options},
-	{"cp", "SOURCE DEST", "Copy a file or a tree; one side is NAME:PATH",
+	{"cp", "SOURCE DEST", "Copy a file or a tree; one side is NAME:PATH, and the other may be - for a tar stream",
 	 .run = run_cp, 2, 2},
 	{"allow", "NAME RULE...", "Add to a sandbox's allow-list",
 	 .run = run_allow, 2, SIZE_MAX},

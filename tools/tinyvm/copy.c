@@ -29,6 +29,17 @@ static const char *guest_path(const char *operand)
 	return *end != ':' ? NULL : end[1] ? end + 1 : ".";
 }
 
+static int copy_archive(tinyvm *vm, const char *from_guest, const char *to_guest, struct error *err)
+{
+	if (isatty(from_guest ? STDOUT_FILENO : STDIN_FILENO))
+		return error_set(
+			err, EINVAL,
+			"- stands for a tar archive, and %s is a terminal; use a pipe, or /dev/%s for plain bytes",
+			from_guest ? "stdout" : "stdin", from_guest ? "stdout" : "stdin");
+	return from_guest ? tinyvm_copy_out_tar(vm, from_guest, STDOUT_FILENO, err)
+			  : tinyvm_copy_in_tar(vm, STDIN_FILENO, to_guest, err);
+}
+
 int run_cp(struct invocation *call, struct error *err)
 {
 	const char *source = call->operands[0], *destination = call->operands[1];
@@ -46,7 +57,9 @@ int run_cp(struct invocation *call, struct error *err)
 
 	if (!vm)
 		return -1;
-	int skipped = from_guest
+	int skipped = !strcmp(from_guest ? destination : source, "-")
+			      ? copy_archive(vm, from_guest, to_guest, err)
+		      : from_guest
 			      ? tinyvm_copy_out(vm, from_guest, destination, report, &progress, err)
 			      : tinyvm_copy_in(vm, source, to_guest, report, &progress, err);
 

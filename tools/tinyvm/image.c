@@ -4,14 +4,7 @@
 
 #include "tools/tinyvm/cli.h"
 
-#define TERMINAL_INTERVAL_NS (200 * NS_PER_MS)
-#define LOG_INTERVAL_NS (10 * NS_PER_S)
-
 static volatile sig_atomic_t caught_signal;
-static struct {
-	uint64_t shown_ns;
-	bool quiet, on_terminal, shown;
-} progress;
 
 static void on_signal(int number)
 {
@@ -27,15 +20,12 @@ static void begin_work(const struct invocation *call)
 		if (signal(signals[i], on_signal) == SIG_IGN)
 			signal(signals[i], SIG_IGN);
 	}
-	progress.quiet = args_has(call, "quiet");
-	progress.on_terminal = isatty(STDERR_FILENO);
-	progress.shown_ns = now_ns();
+	progress_begin(args_has(call, "quiet"));
 }
 
 static int end_work(int result)
 {
-	if (progress.shown && progress.on_terminal)
-		fputs("\r\033[K", stderr);
+	progress_end();
 	/* So that a shell's loop ends too. */
 	if (caught_signal && result < 0) {
 		signal(caught_signal, SIG_DFL);
@@ -47,18 +37,7 @@ static int end_work(int result)
 static int show_progress(void *context, const char *stage, uint64_t done_bytes,
 			 uint64_t total_bytes)
 {
-	char done[SIZE_TEXT_BYTES], total[SIZE_TEXT_BYTES];
-
-	(void)context;
-	if (progress.quiet ||
-	    now_ns() - progress.shown_ns <
-		    (progress.on_terminal ? TERMINAL_INTERVAL_NS : LOG_INTERVAL_NS))
-		return caught_signal;
-	progress.shown_ns = now_ns();
-	progress.shown = true;
-	fprintf(stderr, progress.on_terminal ? "\r%s: %s%s%s\033[K" : "%s: %s%s%s\n", stage,
-		size_text(done_bytes, done), total_bytes ? " of " : "",
-		total_bytes ? size_text(total_bytes, total) : "");
+	progress_show(context, stage, done_bytes, total_bytes);
 	return caught_signal;
 }
 
@@ -128,5 +107,5 @@ int run_image_inspect(struct invocation *call, struct error *err)
 
 int run_image_rm(struct invocation *call, struct error *err)
 {
-	return for_each_operand(call, tinyvm_image_remove, err);
+	return for_each_operand(call, tinyvm_image_inspect, tinyvm_image_remove, err);
 }

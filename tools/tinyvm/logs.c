@@ -26,17 +26,23 @@ struct view {
 	} state;
 };
 
-static void print_margin(uint64_t time_ns, uint32_t session, char mark)
+static void print_time(uint64_t time_ns)
 {
 	time_t seconds = (time_t)(time_ns / NS_PER_S);
 	char date[32] = "";
 
 	/* localtime() would look at the zone's file again for every line. */
 	strftime(date, sizeof(date), "%F %T", localtime_r(&seconds, &(struct tm){0}));
+	printf("%s ", date);
+}
+
+static void print_margin(uint64_t time_ns, uint32_t session, char mark)
+{
+	print_time(time_ns);
 	if (session)
-		printf("%s [%u] %c ", date, session, mark);
+		printf("[%u] %c ", session, mark);
 	else
-		printf("%s tinyvm: ", date);
+		fputs("tinyvm: ", stdout);
 }
 
 static void end_line(struct view *view)
@@ -116,21 +122,38 @@ static void print_remark(uint64_t time_ns, const tinyvm_event *entry)
 	putchar('\n');
 }
 
+/* The entry starts with the broker's own time, in another form. */
+static int print_decision(uint64_t time_ns, const tinyvm_event *entry)
+{
+	AUTO_FREE char *line = strndup(entry->data, entry->size);
+	const char *space = line ? strchr(line, ' ') : NULL;
+
+	print_time(time_ns);
+	print_safely(space ? space + 1 : "");
+	return putchar('\n') == EOF || fflush(stdout) == EOF;
+}
+
+/* Some views leave tinyvm's own remarks out, but must not hide that entries are missing. */
+static void warn_of_gap(const tinyvm_event *entry)
+{
+	AUTO_FREE char *text = strndup(entry->data, entry->size);
+
+	say("%s", text ? text : "the log is damaged");
+}
+
 static int show_entry(void *context, uint64_t time_ns, const tinyvm_event *entry)
 {
 	struct view *view = context;
 	bool is_output =
 		entry->session && (entry->type == TINYVM_STDOUT || entry->type == TINYVM_STDERR);
 
+	if (entry->flags & TINYVM_MARKS_GAP && (view->raw || view->network || view->only_session))
+		warn_of_gap(entry);
 	if ((view->only_session && entry->session != view->only_session) ||
 	    view->network != (entry->type == TINYVM_NETWORK))
 		return 0;
-	if (view->network) {
-		AUTO_FREE char *line = strndup(entry->data, entry->size);
-
-		print_safely(line ? line : "");
-		return putchar('\n') == EOF || fflush(stdout) == EOF;
-	}
+	if (view->network)
+		return print_decision(time_ns, entry);
 	if (view->raw)
 		return is_output &&
 		       io_write_all(entry->type == TINYVM_STDOUT ? STDOUT_FILENO : STDERR_FILENO,
@@ -155,6 +178,10 @@ int run_logs(struct invocation *call, struct error *err)
 
 	if (parse_session(call->operands[1], &view.only_session, err) < 0)
 		return -1;
+	if (view.network && (view.raw || view.only_session))
+		say("%s has no effect with --net", view.raw ? "--raw" : "a session's number");
+	if (view.network)
+		view.only_session = 0;
 	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
 	int result = vm ? tinyvm_logs(vm, args_has(call, "follow"), show_entry, &view, err) : -1;
 

@@ -11,15 +11,27 @@ static const char *subcommand_name(size_t index, void *context)
 	return subcommand_at(index) ? subcommand_at(index)->name : NULL;
 }
 
+/* `group` is "", or a group's name and a space. */
+static void refuse_command(const char *group, const char *word, const char *nearest,
+			   struct error *err)
+{
+	if (nearest)
+		error_set(
+			err, EINVAL,
+			"unknown command '%s%.80s'; did you mean '%s'? `tinyvm %s--help` lists them",
+			group, word, nearest, group);
+	else
+		error_set(err, EINVAL, "unknown command '%s%.80s'; `tinyvm %s--help` lists them",
+			  group, word, group);
+}
+
 static const struct subcommand *find_subcommand(const char *name, struct error *err)
 {
 	for (size_t i = 0; subcommand_at(i); i++) {
 		if (!strcmp(name, subcommand_at(i)->name))
 			return subcommand_at(i);
 	}
-	error_set(err, EINVAL,
-		  "unknown command '%.80s'; did you mean '%s'? `tinyvm --help` lists them", name,
-		  text_nearest(name, subcommand_name, NULL));
+	refuse_command("", name, text_nearest(name, subcommand_name, NULL), err);
 	return NULL;
 }
 
@@ -37,12 +49,11 @@ static const struct subcommand *find_member(const struct subcommand *group, cons
 		if (!strcmp(word, member_name(i, (void *)group)))
 			return &group->members[i];
 	}
+	char prefix[32];
+
+	snprintf(prefix, sizeof(prefix), "%s ", group->name);
 	if (word)
-		error_set(
-			err, EINVAL,
-			"unknown command '%s %.80s'; did you mean '%s'? `tinyvm %s --help` lists them",
-			group->name, word, text_nearest(word, member_name, (void *)group),
-			group->name);
+		refuse_command(prefix, word, text_nearest(word, member_name, (void *)group), err);
 	else
 		error_set(err, EINVAL, "%s needs a command; `tinyvm %s --help` lists them",
 			  group->name, group->name);
@@ -103,6 +114,8 @@ static int dispatch(struct invocation *call, char **argv, struct error *err)
 
 	if (parsed > 0)
 		help_subcommand(call->subcommand);
+	if (!parsed)
+		needless_check_keys(call);
 	return parsed ? MIN(parsed, 0) : call->subcommand->run(call, err);
 }
 

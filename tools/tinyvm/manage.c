@@ -3,17 +3,41 @@
 
 #include "tools/tinyvm/cli.h"
 
+#define STOP_TRIES 3
+
 typedef int action_fn(const struct invocation *call, tinyvm *vm, struct error *err);
 
-/* One failure does not keep the others from being tried. */
+static int refuse_all(const struct invocation *call, size_t index, struct error *err)
+{
+	const char *name = call->operands[index];
+	char text[ERROR_LINE_BYTES];
+
+	if (call->subcommand->run == run_kill && index && !name[strspn(name, "0123456789")])
+		error_for_command(err, "to end a session, use `tinyvm signal %s %s`",
+				  call->operands[index - 1], name);
+	say("nothing was done, since %s", error_for_user(err, text));
+	return STATUS_FAILED;
+}
+
+/* A mistyped name may mean that the others are not what was meant either, so all are checked first.
+ */
 static int for_each_name(const struct invocation *call, action_fn *action, struct error *err)
 {
 	int status = 0;
 
-	for (size_t i = 0; i < call->operand_count; i++) {
+	for (size_t i = 0; call->operand_count > 1 && i < call->operand_count; i++) {
 		AUTO_VM tinyvm *vm = tinyvm_open(call->operands[i], err);
 
-		if (!vm || action(call, vm, err) < 0) {
+		if (!vm)
+			return refuse_all(call, i, err);
+	}
+	for (size_t i = 0; i < call->operand_count; i++) {
+		AUTO_VM tinyvm *vm = tinyvm_open(call->operands[i], err);
+		int result = vm ? action(call, vm, err) : -1;
+
+		if (vm && result == 0)
+			report_warnings(vm);
+		if (result < 0) {
 			say_error(err);
 			status = STATUS_FAILED;
 		}
@@ -22,10 +46,18 @@ static int for_each_name(const struct invocation *call, action_fn *action, struc
 }
 
 int for_each_operand(const struct invocation *call,
+		     tinyvm_record *(*inspect)(const char *name, struct error *err),
 		     int (*action)(const char *name, struct error *err), struct error *err)
 {
 	int status = 0;
 
+	/* One that is there but damaged is for the action to deal with. */
+	for (size_t i = 0; call->operand_count > 1 && i < call->operand_count; i++) {
+		AUTO_ANSWER tinyvm_record *facts = inspect(call->operands[i], err);
+
+		if (!facts && err->code == ENOENT)
+			return refuse_all(call, i, err);
+	}
 	for (size_t i = 0; i < call->operand_count; i++) {
 		if (action(call->operands[i], err) < 0) {
 			say_error(err);
@@ -72,14 +104,27 @@ static int check_orderly(tinyvm *vm, struct error *err)
 	return 0;
 }
 
+static bool has_hibernated(tinyvm *vm)
+{
+	struct error ignored;
+	AUTO_ANSWER tinyvm_record *outcome = tinyvm_outcome(vm, &ignored);
+
+	return !strcmp(answer_text(outcome, "reason"), "hibernated");
+}
+
 static int stop_one(const struct invocation *call, tinyvm *vm, struct error *err)
 {
-	/* Only a guest that runs can make its disk clean. */
-	if (tinyvm_wait(vm, TINYVM_ENDED, 0, err) > 0 && tinyvm_resume(vm, err) < 0)
-		return err->code == ESRCH || err->code == ENOENT ? 0 : -1;
-	if (tinyvm_stop(vm, (unsigned)MIN(tinyvm_config_number(call->config, "grace"), UINT32_MAX),
-			err) < 0)
-		return -1;
+	unsigned grace_ms = (unsigned)MIN(tinyvm_config_number(call->config, "grace"), UINT32_MAX);
+	int tries = 0;
+
+	/* Only a guest that runs can make its disk clean, and another may hibernate it meanwhile.
+	 */
+	do {
+		if (tinyvm_wait(vm, TINYVM_ENDED, 0, err) > 0 && tinyvm_resume(vm, err) < 0)
+			return err->code == ESRCH || err->code == ENOENT ? 0 : -1;
+		if (tinyvm_stop(vm, grace_ms, err) < 0)
+			return -1;
+	} while (has_hibernated(vm) && ++tries < STOP_TRIES);
 	return check_orderly(vm, err);
 }
 

@@ -90,7 +90,7 @@ static void explain(const struct invocation *call, const tinyvm_record *outcome,
 	if (ending->text.text[0])
 		say_error(&ending->text);
 	else if (call->subcommand->run == run_run && !strcmp(reason, "killed") &&
-		 answer_number(outcome, "code"))
+		 answer_number(outcome, "code") && !*answer_text(outcome, "unsynced"))
 		say("%s", answer_text(outcome, "message"));
 	/* init's own refusals are complete in themselves. */
 	for (size_t i = 0; outcome && died_in_boot && ending->text.code != EINVAL &&

@@ -70,11 +70,12 @@ static void follow(struct invocation *call, tinyvm *vm, tinyvm_command *command,
 static void execute(struct invocation *call, tinyvm *vm, struct ending *ending)
 {
 	terminal_catch_signals();
-	if (add_surroundings(call->config, &ending->text) == 0)
-		follow(call, vm,
-		       tinyvm_exec(vm, (const char *const *)call->command, call->config,
-				   &ending->text),
-		       ending);
+	if (add_surroundings(call->config, &ending->text) < 0)
+		return;
+	needless_check_terminal(call);
+	follow(call, vm,
+	       tinyvm_exec(vm, (const char *const *)call->command, call->config, &ending->text),
+	       ending);
 }
 
 /* A sandbox that could not do what it was made for goes again, so that the same command can be
@@ -103,11 +104,15 @@ static void finish_attached(tinyvm *vm, struct ending *ending)
 		return;
 	int stopped = cut_short ? tinyvm_stop(vm, 0, &err) + 1 : tinyvm_release(vm, &err);
 
-	if (stopped < 0 || (cut_short && !stopped))
+	if (stopped < 0 || (cut_short && !stopped)) {
 		say_error(&err);
-	else if (!stopped && strcmp(ending->reason, "detached") != 0)
+		/* What the command wrote may not have reached the disk. */
+		if (!ending->status)
+			ending->status = STATUS_FAILED;
+	} else if (!stopped && strcmp(ending->reason, "detached") != 0) {
 		say("sandbox '%s' has other commands running, and stops with the last of them",
 		    tinyvm_name(vm));
+	}
 }
 
 static void describe_origin(tinyvm *vm, struct buf *line)
@@ -147,15 +152,12 @@ static void announce_profile(const tinyvm_config *config, tinyvm *vm)
 	say("%s (--profile none turns it off)", buf_data(&line));
 }
 
-int run_run(struct invocation *call, struct error *err)
+static int prepare_run(struct invocation *call, struct error *err)
 {
-	if (tinyvm_config_resolve(call->config, call->command[0], err) < 0)
-		return -1;
 	tinyvm_config *config = call->config;
-	bool detach = tinyvm_config_number(config, "detach");
-	struct ending ending = {.status = -1};
-	AUTO_ANSWER tinyvm_record *initcalls = NULL;
 
+	if (tinyvm_config_resolve(config, call->command[0], err) < 0)
+		return -1;
 	if (call->operand_count && tinyvm_config_set(config, "image", call->operands[0], err) < 0)
 		return -1;
 	if (!tinyvm_config_get(config, "image", 0) && !tinyvm_config_get(config, "from", 0))
@@ -165,13 +167,26 @@ int run_run(struct invocation *call, struct error *err)
 	    !tinyvm_config_get(config, "timeline", 0) &&
 	    tinyvm_config_set(config, "timeline", "-", err) < 0)
 		return -1;
-	if (detach && tinyvm_config_get(config, "timeline", 0))
+	if (tinyvm_config_number(config, "detach") && tinyvm_config_get(config, "timeline", 0))
 		return error_set(err, EINVAL,
 				 "--timeline runs to the VM's end, so it cannot go with --detach");
-	if (report_prepare(call, err) < 0)
+	progress_begin(false);
+	tinyvm_config_set_progress(config, progress_show, NULL);
+	return report_prepare(call, err);
+}
+
+int run_run(struct invocation *call, struct error *err)
+{
+	tinyvm_config *config = call->config;
+	struct ending ending = {.status = -1};
+	AUTO_ANSWER tinyvm_record *initcalls = NULL;
+
+	if (prepare_run(call, err) < 0)
 		return -1;
+	bool detach = tinyvm_config_number(config, "detach");
 	AUTO_VM tinyvm *vm = tinyvm_create(config, TINYVM_NO_WAIT | TINYVM_OWN_BOOT, &ending.text);
 
+	progress_end();
 	if (!vm)
 		return report_ending(call, NULL, &ending, NULL);
 	report_warnings(vm);
@@ -184,12 +199,18 @@ int run_run(struct invocation *call, struct error *err)
 	call->command = (char **)argv;
 	if (tinyvm_config_get(config, "publish", 0))
 		access_report_ports(vm);
+	bool has_command = !detach || call->command[0] || tinyvm_config_number(config, "tty");
+
+	if (!has_command && needless_check_no_command(call, &ending.text) < 0) {
+		finish_detached(vm, &ending);
+		return report_ending(call, NULL, &ending, NULL);
+	}
 	if (detach && tinyvm_wait(vm, TINYVM_READY, -1, &ending.text) < 0)
 		return report_ending(call, vm, &ending, NULL);
-	if (detach && !call->command[0] && !tinyvm_config_number(config, "tty"))
-		ending = (struct ending){.reason = "detached"};
-	else
+	if (has_command)
 		execute(call, vm, &ending);
+	else
+		ending = (struct ending){.reason = "detached"};
 	if (ending.reason && tinyvm_config_number(config, "initcalls") &&
 	    !(initcalls = tinyvm_initcalls(vm, err)))
 		say_error(err);

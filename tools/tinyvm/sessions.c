@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "common/signal_name.h"
 #include "tools/tinyvm/cli.h"
 
 static void print_row(const tinyvm_session *session)
@@ -69,29 +70,16 @@ int run_ps(struct invocation *call, struct error *err)
 	return print_heading_and_row(&has_heading, NULL);
 }
 
-/* As kill(1) takes it: a number, or a name with or without SIG. */
-static int parse_signal(const char *text, struct error *err)
-{
-	const char *name = text + (strncasecmp(text, "SIG", strlen("SIG")) ? 0 : strlen("SIG"));
-	char *end;
-	unsigned long number = strtoul(text, &end, 10);
-
-	if (*text >= '0' && *text <= '9' && !*end && number < NSIG)
-		return (int)number;
-	for (int signal = 1; signal < NSIG; signal++) {
-		if (sigabbrev_np(signal) && !strcasecmp(name, sigabbrev_np(signal)))
-			return signal;
-	}
-	return error_set(err, EINVAL, "'%.80s' is not a signal; give one as in TERM, SIGKILL or 9",
-			 text);
-}
-
 int run_signal(struct invocation *call, struct error *err)
 {
-	int signal = call->operands[2] ? parse_signal(call->operands[2], err) : SIGTERM;
+	int signal = call->operands[2] ? signal_of_name(call->operands[2]) : SIGTERM;
 	uint32_t session;
 
-	if (signal < 0 || parse_session(call->operands[1], &session, err) < 0)
+	if (signal < 0)
+		return error_set(err, EINVAL,
+				 "'%.80s' is not a signal; give one as in TERM, SIGKILL or 9",
+				 call->operands[2]);
+	if (parse_session(call->operands[1], &session, err) < 0)
 		return -1;
 	AUTO_VM tinyvm *vm = tinyvm_open(call->operands[0], err);
 

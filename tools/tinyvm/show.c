@@ -72,6 +72,8 @@ int show_list(const struct invocation *call, const struct listing *listing, stru
 
 	if (!names)
 		return -1;
+	if (json && args_has(call, "quiet"))
+		say("--quiet has no effect with --json");
 	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
 		name_width = MAX(name_width, strlen(name));
 		if (quiet)

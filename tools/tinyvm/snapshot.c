@@ -65,10 +65,10 @@ int run_snapshot_inspect(struct invocation *call, struct error *err)
 
 int run_snapshot_verify(struct invocation *call, struct error *err)
 {
-	return for_each_operand(call, tinyvm_snapshot_verify, err);
+	return for_each_operand(call, tinyvm_snapshot_inspect, tinyvm_snapshot_verify, err);
 }
 
 int run_snapshot_rm(struct invocation *call, struct error *err)
 {
-	return for_each_operand(call, tinyvm_snapshot_remove, err);
+	return for_each_operand(call, tinyvm_snapshot_inspect, tinyvm_snapshot_remove, err);
 }

@@ -9,6 +9,9 @@
 #define SIGNALS_TO_GIVE_UP 3
 /* By then the library has given up on a command that timed out, so a blocked write does too. */
 #define WRITE_GRACE_NS (5 * NS_PER_S)
+/* After a signal, a reader that takes nothing for this long makes us ask whether the command lives.
+ */
+#define STALL_NS NS_PER_S
 
 struct stream {
 	tinyvm *vm;
@@ -19,6 +22,7 @@ struct stream {
 	bool read_only, detached;
 	bool stdin_open;
 	unsigned stop_signals;
+	int last_stop_signal;
 	uint64_t write_deadline_ns;
 	struct buf input;
 	struct key_watch keys;
@@ -54,9 +58,25 @@ static void forward_signals(struct stream *stream)
 			stream->ending->signal = signal;
 			end_with(stream, STATUS_SIGNAL_BASE + signal, "interrupted");
 		} else {
+			stream->last_stop_signal = stops ? signal : stream->last_stop_signal;
 			check(stream, tinyvm_command_signal(stream->command, signal, err));
 		}
 	}
+}
+
+/*
+ * The command's end would reach us only behind the output that our reader does not take. A local
+ * program would have died of the signal by now, with that output unwritten.
+ */
+static void leave_if_command_is_over(struct stream *stream)
+{
+	struct error err;
+
+	if (tinyvm_signal(stream->vm, stream->ending->session, 0, &err) == 0 ||
+	    (err.code != ENOENT && err.code != ESRCH && err.code != ECONNRESET))
+		return;
+	stream->ending->signal = stream->last_stop_signal;
+	end_with(stream, STATUS_SIGNAL_BASE + stream->last_stop_signal, "interrupted");
 }
 
 static void write_output(struct stream *stream, int fd, const char *data, size_t size_bytes)
@@ -64,7 +84,9 @@ static void write_output(struct stream *stream, int fd, const char *data, size_t
 	if (stream->on_terminal)
 		terminal_note_output(data, size_bytes);
 	while (size_bytes && !stream->done) {
-		ssize_t done = terminal_write(fd, data, size_bytes, stream->write_deadline_ns);
+		uint64_t stall_ns = stream->last_stop_signal ? now_ns() + STALL_NS : 0;
+		ssize_t done = terminal_write(fd, data, size_bytes,
+					      stall_ns ? stall_ns : stream->write_deadline_ns);
 
 		if (done < 0 && errno == EIO && stream->stop_signals)
 			return; /* the terminal has hung up, and the command is being told */
@@ -80,6 +102,8 @@ static void write_output(struct stream *stream, int fd, const char *data, size_t
 			size_bytes -= (size_t)done;
 			forward_signals(stream);
 		}
+		if (!done && !stream->done && stall_ns && now_ns() >= stall_ns)
+			leave_if_command_is_over(stream);
 		if (size_bytes && stream->write_deadline_ns && now_ns() > stream->write_deadline_ns)
 			end_with(stream, STATUS_TIMED_OUT, "timeout");
 	}

@@ -15,6 +15,7 @@ declare -A MAY_INCLUDE=(
 	[vmm]='common devices'
 	[init]=common
 	[services/broker]=common [services/fs]=common [services/import]=common [services/net]=common
+	[services/tar]=common
 	[sandbox]=''
 	[sandbox/settings]="$LOW"
 	[sandbox/state]="$LOW"

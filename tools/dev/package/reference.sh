@@ -5,7 +5,7 @@
 set -euo pipefail
 
 sed '/^## Commands and options$/q' "$2"
-"$1" --help | sed -n 's/^  \([a-z]*\)  .*/\1/p' | while read -r command; do
+"$1" --help | sed -n 's/^  \([^ ]*\) .*/\1/p' | while read -r command; do
 	# shellcheck disable=SC2016 # the backquotes are Markdown's
 	printf '\n### %s\n\n```\n%s\n```\n' "$command" "$("$1" "$command" --help)"
 done
