@@ -20,7 +20,7 @@ IMAGE = f"{BUILD}/tests/guest.img"
 KERNELS = f"{BUILD}/share/tinyvm/kernels"
 SOURCE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # No test asserts on time. This only turns a hang into a failure, on the slowest host.
-PATIENCE = 600
+PATIENCE = int(os.environ.get("TINYVM_PATIENCE", 600))
 # A small guest boots soonest, and a busy emulated host may be very slow.
 SMALL = ("--mem", "128M", "--boot-timeout", f"{PATIENCE}s")
 # A launcher. The suite may have been started in the background or under nohup.
@@ -138,8 +138,10 @@ class Case(unittest.TestCase):
 
     @classmethod
     def remove_sandboxes(cls):
-        if names := cls.tinyvm("ls", "-q").stdout.split():
-            cls.tinyvm("rm", "--force", *names, status=None)
+        """A sandbox that goes by itself meanwhile makes `rm` leave the others."""
+        while names := cls.tinyvm("ls", "-q").stdout.split():
+            if b"nothing was done" not in cls.tinyvm("rm", "--force", *names, status=None).stderr:
+                break
 
     @classmethod
     def tinyvm(cls, *args, status=0, input=b"", launcher=(), **options):

@@ -29,6 +29,8 @@ class AllowList(NetworkCase):
         for name in "api.test", "API.test.", "deep.in.wild.test":
             self.assertEqual(self.fetch(name), f"hello from {name}\n")
         self.assert_logged("allow api.test:80", "allow deep.in.wild.test:80")
+        for log in self.network_log(), self.tinyvm("logs", self.name).stdout.decode():
+            self.assertRegex(log, r"\A\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [^\d]")
 
     def test_no_query_for_an_unlisted_name_leaves(self):
         for protocol, name, kind in [("udp", "second.test", A), ("tcp", "data.second.test", TXT),
@@ -100,6 +102,10 @@ class AllowList(NetworkCase):
         self.assertEqual(spared.recv(1), b"y")
         self.assert_fails(NO_NAME, "tcp", "other.test", ECHO)
         self.assertNotIn(f"other.test:{ECHO}", self.inspect(self.name)["rules"])
+
+    def test_no_rule_is_added_if_one_is_wrong(self):
+        self.assert_refused(["allow", self.name, "good.test", "bad.*.test"], "bad.*.test")
+        self.assertNotIn("good.test", self.inspect(self.name)["rules"])
 
     def test_a_host_port_needs_no_rule(self):
         self.assertEqual(self.fetch("host.internal"), "hello from host.internal\n")

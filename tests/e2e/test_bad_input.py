@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import struct
 import tarfile
 
@@ -132,6 +133,13 @@ class Options(Refusal):
         self.refuse(["run", "--cmdline", "x" * 5000, IMAGE], "--cmdline", "too long")
         self.refuse(["run", *["--disk", "a.img"] * 9, IMAGE], "at most 8")
 
+    def test_only_what_is_close_is_suggested(self):
+        for args, suggestion in ((["shell"], None), (["diff"], None), (["rm", "--all"], None), (["snapshot", "x"], None),
+                                 (["kil"], "kill"), (["images"], "image"), (["rm", "--froce"], "--force"),
+                                 (["hibrenat"], "hibernate"), (["snapshot", "verfy"], "verify")):
+            said = self.tinyvm(*args, status=125).stderr.decode()
+            self.assertEqual(re.findall(r"did you mean '?([-\w]+)", said), [suggestion] if suggestion else [], said)
+
     def test_an_output_file_that_cannot_be_written_stops_the_start(self):
         for option in "--status-file", "--timeline", "--console":
             self.refuse(["run", *QUICK, f"{option}=nowhere/file", IMAGE, "--", "echo", "ran"], "nowhere/file")
@@ -141,6 +149,26 @@ class Options(Refusal):
         outputs = [f"--{name}={self.make_file(name, b'earlier')}" for name in ("console", "timeline")]
         self.refuse(["run", *outputs, "missing.img"], "missing.img")
         self.refuse(["run", *outputs, "--kernel", self.make_file("wrong", b"text"), IMAGE], "not a Linux kernel")
+
+
+class NoEffect(Case):
+    def test_a_setting_for_a_command_is_refused_where_there_is_none(self):
+        for option in ["--timeout", "2s"], ["--pid1"]:
+            self.assert_refused(["run", "-d", "--name", "idle", *QUICK, *option, IMAGE], option[0], "there is none")
+            self.assertEqual(self.tinyvm("ls", "-q").stdout, b"")
+
+    def test_a_setting_that_has_no_effect_is_named(self):
+        config = self.make_file("both.ini", b"[sandbox]\nmem = 128M\ngrace = 5s\nenv = A=b\n")
+        started = self.tinyvm("run", "-d", "--config", config, "--hide", ".env", *QUICK, IMAGE)
+        self.assertEqual(started.stderr.decode().splitlines(), ["tinyvm: --config: `tinyvm run` has no use for grace",
+                                                                "tinyvm: --hide has no effect without a --share"])
+        name = started.stdout.strip()
+        for args, phrase in ((["exec", "--config", config, name, "--", "true"], b"no use for mem, grace"),
+                             (["exec", "--tty-size", "9x9", name, "--", "true"], b"--tty-size has no effect"),
+                             (["exec", "--detach-keys", "none", name, "--", "true"], b"--detach-keys has no effect"),
+                             (["logs", "--net", "--raw", name], b"--raw has no effect"),
+                             (["ls", "-q", "--json"], b"--quiet has no effect")):
+            self.assertIn(phrase, self.tinyvm(*args).stderr)
 
 
 class Kvm(Refusal):

@@ -9,6 +9,7 @@ from disk_calls import DiskCalls
 from harness import IMAGE, PATIENCE, QUICK, Case, QuickCase, with_mounts
 
 GIB = 1 << 30
+LOST = rb"tinyvm: [^\n]*the host failed some of its writes[^\n]*\n\Z"
 
 
 class Intercepted(QuickCase):
@@ -33,10 +34,10 @@ class Intercepted(QuickCase):
         self.tell(command)
         return self.shell.stdout.readline().decode().rstrip()
 
-    def finish(self):
+    def finish(self, status=0):
         """Returns what tinyvm said."""
         said = self.shell.communicate(b"exit 0\n", PATIENCE)[1]
-        self.assertEqual(self.shell.returncode, 0, said)
+        self.assertEqual(self.shell.returncode, status, said)
         return said
 
     def test_the_hosts_sync_ends_before_the_guests_does(self):
@@ -62,7 +63,7 @@ class Intercepted(QuickCase):
         # The host's kernel reports lost writes only once, so a later sync that works proves nothing.
         self.calls.handler = self.calls.allow
         self.assertIn("Input/output error", self.ask(write))
-        self.assertRegex(self.finish(), rb"\Atinyvm: disk vdb: a sync failed[^\n]*Input/output error[^\n]*\n\Z")
+        self.assertRegex(self.finish(125), rb"\Atinyvm: disk vdb: a sync failed[^\n]*Input/output error[^\n]*\n" + LOST)
 
     def test_short_writes_are_completed_and_one_that_ends_in_a_full_disk_fails(self):
         data = random.randbytes(64 * 1024)
@@ -88,22 +89,23 @@ class Intercepted(QuickCase):
         self.assertTrue(os.pread(disk.fileno(), len(data) + 512, GIB) == data + bytes(512))
         room = 2048
         self.assertIn("Input/output error", self.ask(copy))
-        self.assertRegex(self.finish(), rb"\Atinyvm: disk vdb: a write failed[^\n]*No space left[^\n]*\n\Z")
+        self.assertRegex(self.finish(125), rb"\Atinyvm: disk vdb: a write failed[^\n]*No space left[^\n]*\n" + LOST)
 
 
 class OutOfRoom(Case):
-    def assert_survives(self, target, cause, *options, launcher):
+    def assert_survives(self, target, cause, *options, launcher, is_kept):
         fill = f"dd if=/dev/zero {target} bs=1M count=8 conv=fsync status=none 2>&1"
-        result = self.run_guest(f"{fill}; {fill}; echo alive", *options, launcher=launcher)
+        result = self.run_guest(f"{fill}; {fill}; echo alive", *options, launcher=launcher, status=125 * is_kept)
         self.assertRegex(result.stdout, rb"(?s)Input/output error.*\nalive\n\Z")
-        self.assertRegex(result.stderr.decode(), rf"\Atinyvm: disk vd.: a write failed[^\n]*{cause}[^\n]*\n\Z")
+        self.assertRegex(result.stderr, rf"\Atinyvm: disk vd.: a write failed[^\n]*{cause}[^\n]*\n".encode() +
+                         (LOST if is_kept else rb"\Z"))
 
     def test_a_file_size_limit_gives_the_guest_errors_and_is_named_once(self):
         # The limit is beyond the root's layer, and inside a request, which is first cut short and then refused.
         disk = self.make_file("disk.img", size=2 * GIB)
         self.assert_survives("of=/dev/vdb seek=1021", "File too large", "--disk", disk,
-                             launcher=("prlimit", f"--fsize={GIB + 4096}"))
+                             launcher=("prlimit", f"--fsize={GIB + 4096}"), is_kept=True)
 
     def test_a_full_host_gives_the_guest_errors_and_is_named_once(self):
         small_home = with_mounts("mkdir -p home; mount -t tmpfs -o size=2m none home")
-        self.assert_survives("of=/file", "No space left", launcher=small_home)
+        self.assert_survives("of=/file", "No space left", launcher=small_home, is_kept=False)

@@ -51,6 +51,17 @@ class CommandEndings(EndingCase):
         self.assertEqual(result.stderr, b"tinyvm: timed out after 1s\n")
         self.assert_status_file(reason="timeout", status=124)
 
+    def test_a_timeout_ends_all_that_the_command_started_and_an_exit_in_time_does_not(self):
+        escape = "(setsid sh -c \"trap '' TERM; echo \\$\\$ >/tmp/pid; exec sleep 9999\" &); until [ -s /tmp/pid ]; do :; done"
+        self.sh(self.name, escape, "--timeout", "1h")
+        self.sh(self.name, "kill -9 $(cat /tmp/pid) && rm /tmp/pid")
+        # A slow host may need longer to get as far as the child.
+        for seconds in 2, 10, 60:
+            self.sh(self.name, f"{escape}; sleep 9999", "--timeout", f"{seconds}s", status=124)
+            if pid := self.sh(self.name, "cat /tmp/pid", status=None).stdout:
+                break
+        self.sh(self.name, f"while [ -e /proc/{int(pid)} ]; do sleep 0.1; done")
+
     def test_a_timeout_that_is_not_reached_changes_nothing(self):
         self.sh(self.name, "exit 3", "--timeout", "1h", status=3)
 

@@ -50,7 +50,7 @@ class Guest(Case):
                                   (["-u", "user"], "/home/user user /home/user 1000:1000"),
                                   (["-u", "1000:tty", "-w", "/tmp"], "/home/user user /tmp 1000:5"),
                                   (["-u", "nobody"], "/nonexistent nobody / 65534:65534"),
-                                  (["-u", "4321"], "/ none / 4321:4321")):
+                                  (["-u", "4321"], "/ none / 4321:0")):
             self.assertEqual(self.output(script, *options), f"{expected}\n")
 
     def test_only_the_terminal_type_and_the_locale_come_from_the_host_unasked(self):
@@ -58,6 +58,23 @@ class Guest(Case):
         script = "echo ${TERM-none} $LANG ${PRIVATE-none} ${TINYVM_HOME-none} ${ASKED-none}"
         self.assertEqual(self.output(script, env=env), "none C.UTF-8 none none none\n")
         self.assertEqual(self.output(script, "-t", "-e", "ASKED", env=env), "vt220 C.UTF-8 none none yes\r\n")
+
+    def test_the_kernel_has_what_development_tools_use(self):
+        self.assertEqual(self.output("kernel_features", "-u", "user"), "")
+        self.sh(self.name, "test -e /proc/self/io && test -c /dev/net/tun && grep -q binfmt_misc /proc/filesystems")
+
+    def test_a_small_guest_has_a_desktops_limits(self):
+        limits = self.output("cd /proc/sys; cat fs/inotify/max_user_watches fs/inotify/max_user_instances "
+                             "vm/max_map_count kernel/pid_max fs/file-max; ulimit -Hn")
+        for found, least in zip(map(int, limits.split()), (500000, 1000, 10**6, 4 * 10**6, 10**9, 10**6), strict=True):
+            self.assertGreater(found, least)
+
+    def test_twenty_thousand_variables_arrive_and_the_last_value_of_a_name_counts(self):
+        pairs = [f"V{number}={number}" for number in range(20000)]
+        config = self.make_file("many.ini", "\n".join(["[sandbox]", *(f"env = {pair}" for pair in pairs)]).encode())
+        found = self.tinyvm("exec", "--config", config, "-e", "V7=again", self.name, "--", "env").stdout.decode().split()
+        pairs[7] = "V7=again"
+        self.assertTrue([pair for pair in found if pair.startswith("V")] == pairs)
 
     def test_a_command_inherits_no_signal_settings_or_descriptors(self):
         status = self.tinyvm("exec", self.name, "--", "grep", "^Sig[BI]", "/proc/self/status").stdout

@@ -147,6 +147,14 @@ class Copy(FakeSandbox):
         self.tinyvm("cp", "fake:/data", self.destination)
         self.assertEqual((self.outside / "canary").read_text(), "untouched")
 
+    def test_an_archive_cannot_lead_whoever_unpacks_it_outside(self):
+        link = entry(SYMLINK, "dir", target=self.outside)
+        for frames in (file("../x", b"x"), link + entry(DIRECTORY, "dir") + file("canary", b"x") + LEAVE,
+                       link + file("dir", b"x"), link + entry(HARD_LINK, "hard", target="/dir/canary"),
+                       entry(HARD_LINK, "hard", target="/../outside/canary"), entry(DIRECTORY, "d") * 300):
+            self.reply = b"OK 1\n" + ROOT + frames + LEAVE + END
+            self.assertIn(b"the other side sent", self.tinyvm("cp", "fake:/data", "-", status=125).stderr)
+
     def test_set_id_bits_are_dropped(self):
         self.copy(file("", b"x", mode=0o6755) + END, status=0)
         self.assertEqual(self.destination.stat().st_mode & 0o7777, 0o755)

@@ -7,7 +7,6 @@ import subprocess
 from pathlib import Path
 
 from harness import IMAGE, PATIENCE, QUICK, QuickCase, is_alive, wait_until
-from private_host import PrivateHost
 
 
 def copy_image(path):
@@ -231,8 +230,17 @@ class BadInput(QuickCase):
         for verb in "exec", "attach", "pause", "resume":
             self.assert_refused((verb, "idle"), "not running", "tinyvm start idle")
 
-    def test_one_bad_name_does_not_keep_the_others_from_being_tried(self):
-        self.assert_refused(("pause", "nobody", "busy"), "nobody")
+    def test_every_name_is_checked_before_any_is_acted_on(self):
+        self.assert_refused(("kill", "busy", "1"), "nothing was done", "tinyvm signal busy 1")
+        for command in "pause", "stop", "hibernate", "rm --force":
+            self.assert_refused((*command.split(), "busy", "nobody"), "nothing was done", "nobody")
+        self.assertEqual(self.inspect("busy")["state"], "running")
+        self.tinyvm("snapshot", "create", "busy", "spared")
+        self.assert_refused(("snapshot", "rm", "spared", "nothing"), "nothing was done")
+        self.tinyvm("snapshot", "rm", "spared")
+
+    def test_one_failure_does_not_keep_the_others_from_being_tried(self):
+        self.assert_refused(("pause", "idle", "busy"), "not running")
         self.assertEqual(self.inspect("busy")["state"], "paused")
         self.tinyvm("resume", "busy")
 
@@ -255,27 +263,3 @@ class BadInput(QuickCase):
         self.assert_refused(("start", "broken"), "damaged", "tinyvm rm broken")
         self.assertRegex(self.tinyvm("ls").stdout, rb"(?m)^broken +unknown ")
         self.tinyvm("rm", "broken")
-
-
-class FullDisk(QuickCase):
-    def test_a_full_disk_is_named_and_harms_nothing_that_was_stored(self):
-        os.makedirs(self.home, exist_ok=True)
-        host = PrivateHost(f"mount -t tmpfs -o size=48m,mode=700 tmpfs {self.home}")
-        self.addCleanup(host.close)
-        inside = {"preexec_fn": host.enter}
-        self.addCleanup(self.tinyvm, "rm", "--force", "full", status=None, **inside)
-        other = copy_image(f"{self.scratch}/other.img")
-        self.start_sandbox("--name", "full", **inside)
-        self.sh("full", "head -c 500000 /dev/urandom >/file; md5sum /file >/sums; sync", **inside)
-
-        host.sh(f"! cat /dev/zero >{self.home}/filler 2>/dev/null")
-        self.assert_refused(("run", "--name", "new", other, "--", "true"), "No space left", **inside)
-        self.assertEqual(self.tinyvm("ls", "-q", **inside).stdout, b"full\n")
-        self.sh("full", "dd if=/dev/zero of=/big bs=1M count=2 conv=fsync", status=1, **inside)
-        self.assertEqual(len(self.sh("full", "seq 20000", **inside).stdout.split()), 20000)
-        self.tinyvm("stop", "full", status=None, **inside)
-
-        host.sh(f"rm {self.home}/filler")
-        self.tinyvm("start", "full", **inside)
-        self.sh("full", "md5sum -c /sums && echo more >/new && sync", **inside)
-        self.assertIn(b"/file: OK", self.tinyvm("logs", "full", **inside).stdout)

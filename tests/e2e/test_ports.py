@@ -54,6 +54,14 @@ class Published(PortCase):
         self.assertRaises(ConnectionRefusedError, self.connect, 4000, HOST_PUBLIC)
         talk_websocket(self.connect(4003, HOST_PUBLIC), "localhost")
 
+    def test_a_port_is_on_both_loopbacks_and_can_be_put_on_an_ipv6_address_alone(self):
+        talk_websocket(self.connect(4000, "::1"), "localhost")
+        self.assertEqual(self.tinyvm("port", self.name, "[::1]:4016:3000").stdout, b"http://[::1]:4016\n")
+        talk_websocket(self.connect(4016, "::1"), "localhost")
+        self.assertRaises(ConnectionRefusedError, self.connect, 4016)
+        self.tinyvm("port", self.name, "4016:3000")
+        self.assertIn(b"another program has port 4016 of ::1", self.tinyvm("logs", self.name).stdout)
+
     def test_an_answer_arrives_after_a_half_close(self):
         self.check_digest(4001, scaled(1, 100) * 1000000)
 

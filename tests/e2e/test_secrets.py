@@ -180,6 +180,16 @@ class Settings(SecretCase):
                          ["api.test:443"] * 2 + ["other.test:443"])
         self.assert_untouched(self.world.resolver)
 
+    def test_a_secret_that_was_only_if_set_may_be_absent_at_a_start_and_come_back(self):
+        self.use_own_sandbox("--name", "optional", "--secret-if-set", "KEY@api.test", "--ca", self.world.ca)
+        self.tinyvm("stop", self.name)
+        self.tinyvm("start", self.name, env={**self.env, "KEY": ""})
+        self.assertEqual(self.sh(self.name, "echo ${KEY-unset}").stdout, b"unset\n")
+        self.tinyvm("stop", self.name)
+        self.tinyvm("start", self.name)
+        self.request(self.open_https("api.test"))
+        self.assertEqual(self.keys_seen(self.world.https), [KEY])
+
     def test_a_proxys_refusal_and_an_unknown_ca_are_explained(self):
         self.use_own_sandbox("--secret", "KEY@*.test", env={"HTTPS_PROXY": f"{PROXY}:3128", "NO_PROXY": ".other.test"})
         self.assertIn("refused with status 407", self.request(self.open_https("api.test")))

@@ -45,17 +45,16 @@ class Sessions(InSandbox):
         self.sh(self.vm, "touch /tmp/write; until [ -e /tmp/written ]; do sleep 0.2; done")
 
     def test_ps_lists_a_command_with_its_pid_and_signal_reaches_its_process_group(self):
-        script = "trap 'wait; echo caught; exit 9' USR1; echo $$; sleep 99999 & wait # \"\x1b[2J\n"
+        script = "trap 'wait; echo caught; exit 9' USR1; (echo $$; exec sleep 99999) & wait # \"\x1b[2J\n"
         client = self.spawn("exec", self.vm, "--", "sh", "-c", script)
         pid = int(client.stdout.readline())
         sessions = json.loads(self.tinyvm("ps", "--json", self.vm).stdout)
         (session,) = [session for session in sessions if session["pid"] == pid]
         self.assertEqual(session["command"], ["sh", "-c", script])
         table = self.tinyvm("ps", self.vm).stdout
-        self.assertRegex(table, rb"(?m)^%d +%d " % (session["session"], pid))
+        self.assertRegex(table, rb"(?m)^ +%d +%d " % (session["session"], pid))
         self.assertNotIn(b"\x1b", table)
         self.assert_refused(["signal", self.vm, "99999", "TERM"], "99999")
-        self.sh(self.vm, f"until pgrep -P {pid} sleep; do sleep 0.2; done")
         self.tinyvm("signal", self.vm, str(session["session"]), "USR1")
         self.assertEqual((client.stdout.read(), client.wait(PATIENCE)), (b"caught\n", 9))
 

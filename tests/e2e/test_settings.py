@@ -2,8 +2,9 @@
 
 import os
 import re
+from pathlib import Path
 
-from harness import IMAGE, PATIENCE, Case
+from harness import IMAGE, PATIENCE, SOURCE, Case
 from tiny_kernels import IDLE, kernel, say
 
 LONG = "x" * 5000
@@ -82,6 +83,12 @@ class Help(Case):
             result = self.tinyvm(command, "--help")
             self.assertEqual(result.stderr, b"")
             self.assertRegex(result.stdout.decode(), rf"\AUsage: tinyvm {command}\b")
+
+    def test_the_reference_has_every_command(self):
+        commands = [line.split()[0] for line in self.tinyvm("--help").stdout.decode().splitlines() if line[:2] == "  "]
+        self.assertIn("hibernate", commands)
+        reference = Path(SOURCE, "docs/command.md").read_text()
+        self.assertEqual([name for name in commands if f"Usage: tinyvm {name}" not in reference], [])
 
     def test_help_lists_a_commands_own_options_with_their_defaults(self):
         text = self.tinyvm("help", "run").stdout.decode()

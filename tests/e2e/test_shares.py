@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -80,6 +81,17 @@ class Shares(InGuest, NetworkCase):
                          "file\nfile\n")
         self.assertEqual(os.readlink(self.folder / "guests"), "../no/where")
         self.assertTrue((self.folder / "hard").samefile(self.folder / "file"))
+
+    def test_a_socket_or_a_fifo_is_the_same_under_each_of_its_names(self):
+        self.guest("mkdir sub; share_probe socket first second; rm second; share_probe socket first sub/second")
+        self.assertEqual(self.guest("mkfifo a; ln a b; echo through >a & cat b"), "through\n")
+
+    def test_no_new_file_is_in_the_future_after_a_boot_or_a_pause(self):
+        self.assertEqual(self.guest("share_probe lag"), "0\n")
+        self.assertNotEqual(self.guest("date -s @$(($(date +%s) - 9)) >/dev/null; share_probe lag"), "0\n")
+        for verb in "pause", "resume":
+            self.tinyvm(verb, self.name)
+        self.assertEqual(self.guest("share_probe lag"), "0\n")
 
     def test_no_link_leads_out_of_a_share(self):
         for name, target in ("absolute", self.top / "canary"), ("relative", "../../canary"), ("up", self.top):
@@ -199,6 +211,47 @@ class Shares(InGuest, NetworkCase):
         (self.folder / "stop").touch()
         self.assertEqual((copier.communicate(timeout=PATIENCE), copier.returncode), ((b"", b""), 0))
         self.assertTrue((self.folder / "copy").read_bytes() == data)
+
+
+class Replaced(Case):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.top = Path(cls.scratch)
+        plant(cls.top, "dist/old", "built/old", "site/old", "outer/inner/old", "private/canary")
+        cls.name = cls.start_sandbox("-v", "dist:/dist", "-v", "built:/built", "-v", "site:/site:ro", "-v", "outer:/outer",
+                                     "-v", "outer/inner:/inner", "--hide", ".env")
+
+    def await_log(self, text):
+        wait_until(lambda: text in self.tinyvm("logs", self.name).stdout.decode(), text)
+
+    def test_a_directory_that_the_host_makes_anew_is_served_under_the_same_rules(self):
+        writer = self.spawn("exec", self.name, "--", "sh", "-c", "exec 3>/outer/log; echo open; cat >&3")
+        self.assertEqual(writer.stdout.readline(), b"open\n")
+        for turn in range(3):
+            shutil.rmtree(self.top / "dist")
+            (self.top / "site").rename(self.top / f"site.{turn}")
+            plant(self.top, f"dist/{turn}", "dist/.env", f"site/{turn}")
+            result = self.sh(self.name, f"cat /dist/{turn} /site/{turn}; touch /dist/made; ls -A /dist; ! touch /site/x")
+            self.assertEqual(result.stdout.decode().split(), [f"dist/{turn}", f"site/{turn}", str(turn), "made"])
+        self.assertEqual(writer.communicate(b"still open", PATIENCE), (b"", b""))
+        self.assertEqual((self.top / "outer/log").read_text(), "still open")
+
+    def test_a_link_in_its_place_is_not_followed_and_the_user_is_told(self):
+        self.sh(self.name, "cd /outer; mv inner moved; ln -s ../private inner")
+        self.assertEqual(self.sh(self.name, "ls /inner").stdout, b"old\n")
+        self.await_log("outer/inner has been replaced, by a link")
+
+    def test_a_removed_file_that_is_open_in_another_share_is_not_lost_to_it(self):
+        holder = self.spawn("exec", self.name, "--", "sh", "-c",
+                            "exec 3<>/outer/scratch; rm /outer/scratch; echo open; read _; echo kept >&3")
+        self.assertEqual(holder.stdout.readline(), b"open\n")
+        shutil.rmtree(self.top / "built")
+        plant(self.top, "built/new")
+        self.sh(self.name, "cat /built/new", status=1)
+        self.await_log("once it has closed the removed files")
+        self.assertEqual((holder.communicate(b"\n", PATIENCE)[0], holder.returncode), (b"", 0))
+        self.sh(self.name, "until cat /built/new; do sleep 0.1; done")
 
 
 class OwnFiles(InGuest, Case):

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+from pathlib import Path
 
 from harness import DEFAULT_SIGNALS, IMAGE, PATIENCE, QUICK, Case, is_alive, wait_until
 from tiny_kernels import IDLE, kernel
@@ -81,6 +82,16 @@ class Signals(Case):
         wait_until(signal_again, "tinyvm to give up")
         self.assertIn(process.returncode, (128 + signal.SIGTERM, -signal.SIGTERM))
         self.assert_nothing_is_left(sandbox)
+
+    def test_a_client_whose_reader_has_stalled_ends_at_a_signal_once_its_command_is_over(self):
+        name = self.start_sandbox("--kernel", "min")
+        for sandbox_lives in True, False:
+            client = self.spawn("exec", name, "--", "yes", launcher=DEFAULT_SIGNALS)
+            wait_until(lambda: "pipe_write" in Path(f"/proc/{client.pid}/wchan").read_text(), "the pipe to fill")
+            if not sandbox_lives:
+                self.tinyvm("kill", name)
+            client.terminate()
+            self.assertEqual(client.wait(PATIENCE), 143)
 
     def test_under_nohup_a_hangup_is_ignored(self):
         process = self.start_trapping("exit 9", launcher=(*DEFAULT_SIGNALS, "nohup"))

@@ -5,7 +5,7 @@ import socket
 import time
 
 from harness import IMAGE, PATIENCE, SMALL, Case, is_alive, wait_until
-from saved_files import stored_bytes
+from saved_files import change_manifest, file_hash, read, stored_bytes, write
 
 MIB = 2**20
 
@@ -94,15 +94,31 @@ class Hibernation(Case):
         name = self.start("comatose")
         self.sh(name, "echo memory >/dev/shm/note; echo unsynced >/note")
         self.tinyvm("hibernate", name)
-        # A restore does not read the memory through, so it is the guest that finds it empty.
-        memory = f"{self.home}/sandboxes/{name}/memory"
-        os.rename(memory, kept := f"{self.scratch}/memory")
+        # As if it had been saved so, which leaves it to the guest to find its memory empty.
+        folder = f"{self.home}/sandboxes/{name}"
+        manifest = read(f"{folder}/manifest")
+        os.rename(memory := f"{folder}/memory", kept := f"{self.scratch}/memory")
         os.rename(self.make_file("zeros", size=os.path.getsize(kept)), memory)
+        change_manifest(folder, hash_memory=file_hash(b""))
         self.assert_refused(["start", "--boot-timeout", "5s", name], "stays hibernated", "guest")
         self.assertEqual(self.inspect(name)["state"], "hibernated")
         os.rename(kept, memory)
+        write(f"{folder}/manifest", manifest)
         self.tinyvm("resume", name)
         self.assertEqual(self.sh(name, "cat /dev/shm/note /note").stdout, b"memory\nunsynced\n")
+
+    def test_memory_that_has_lost_a_part_is_refused_and_kept(self):
+        name = self.start("forgetful")
+        self.sh(name, "echo memory >/dev/shm/note")
+        self.tinyvm("hibernate", name)
+        with open(f"{self.home}/sandboxes/{name}/memory", "r+b", buffering=0) as memory:
+            lost = os.pread(memory.fileno(), 8 * MIB, 18 * MIB)
+            self.assertTrue(any(lost))
+            os.pwrite(memory.fileno(), bytes(8 * MIB), 18 * MIB)
+            self.assert_refused(["start", name], "stays hibernated", "'memory' is damaged")
+            os.pwrite(memory.fileno(), lost, 18 * MIB)
+        self.tinyvm("start", name)
+        self.assertEqual(self.sh(name, "cat /dev/shm/note").stdout, b"memory\n")
 
     def test_a_guest_that_is_writing_resumes_and_its_disk_is_whole(self):
         name = self.start("scribe", "sh", "-c", "until [ -e /dev/shm/end ]; do echo $((i += 1)) >>/lines; sync; done")

@@ -4,7 +4,7 @@ FUZZ_CC := clang
 FUZZED := $(OBJ)/fuzzed
 FUZZERS := $(if $(filter x86_64,$(ARCH)),$(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*_fuzz.c)))
 # Leaves out what no fuzzer may reach, and so need not be compiled again: KVM, libslirp and TLS.
-UNDER_FUZZ := $(filter-out %/main.c %_fuzz.c services/import/% \
+UNDER_FUZZ := $(filter-out %/main.c %_fuzz.c services/import/% services/tar/% \
 	$(addprefix services/net/,nat.c resolv_reader.c dns_forward.c allow_list_filter.c) \
 	$(addprefix services/broker/,authority.c connection.c dial.c stream.c tls.c trust.c), \
 	$(wildcard common/*.c devices/*.c sandbox/*/*.c services/*/*.c \

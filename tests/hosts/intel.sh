@@ -19,7 +19,7 @@ add_tinyvm() {
 	local image=root/tinyvm/share/tinyvm/images/busybox.img
 	mkdir root/tinyvm
 	tar -cS -C "$tinyvm" --exclude={doc,include,min,containers,bzImage} \
-		--exclude={'skopeo*','libicu*','libtinyvm*','lab-*','tinyvm-import'} . | tar -x -C root/tinyvm
+		--exclude={'skopeo*','libicu*','libtinyvm*','lab-*','tinyvm-import','tinyvm-tar'} . | tar -x -C root/tinyvm
 	resize2fs -f "$image" 32M &>/dev/null
 	truncate -s 32M "$image"
 }

@@ -49,6 +49,22 @@ TEST(a_late_reading_is_made_good_by_the_next)
 	}
 }
 
+TEST(a_clock_that_leads_is_never_behind_and_is_not_set_back)
+{
+	FOR_SEEDS (500) {
+		int64_t error_ns = random_ns(250) - 250 * (int64_t)NS_PER_MS, true_ns = TODAY_NS;
+
+		for (int round = 0; round < 5; round++) {
+			int64_t asked_ns = true_ns + error_ns, host_ns = true_ns += random_ns(100);
+
+			true_ns += random_ns(100);
+			assert_true(wall_clock_judge(true_ns + error_ns, host_ns, asked_ns).step_ns >= 0);
+			error_ns += wall_clock_lead(true_ns + error_ns, host_ns, asked_ns).step_ns;
+			assert_in_range(error_ns, 0, 250 * NS_PER_MS);
+		}
+	}
+}
+
 int main(void)
 {
 	return check_run(NULL, NULL);

@@ -36,6 +36,7 @@ class Released(Case):
         self.tinyvm("run", "-d", "--name", "clone", "--from", "old")
         self.assert_works("clone")
         self.assert_refused(["ps", "clone"], "older")
+        self.assert_refused(["exec", "--pid1", "clone", "--", "true"], "older")
         self.assert_works("clone")
         self.tinyvm("fork", "clone", "grandchild")
         self.assert_works("grandchild")
@@ -58,8 +59,10 @@ class Released(Case):
         self.assert_works("old")
         self.assert_refused(["allow", "old", "example.test"], "no allow-list")
         self.assert_refused(["ps", "old"], "older")
-        for order in "pause", "resume", "stop", "start":
+        for order in "pause", "resume", "stop":
             self.tinyvm(order, "old")
+        self.assertEqual(self.tinyvm("cp", "old:/note", "/dev/stdout").stdout, b"disk\n")
+        self.tinyvm("start", "old")
         self.assertEqual(self.sh("old", "cat /note").stdout, b"disk\n")
 
     def test_its_image_runs_and_its_program_runs_with_todays_library(self):

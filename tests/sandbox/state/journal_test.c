@@ -139,6 +139,31 @@ TEST(a_log_of_another_format_is_set_aside)
 	assert_string_equal(file_text(STORE_OLD_LOG), "something else entirely");
 }
 
+TEST(no_changed_bit_in_the_head_of_an_entry_hides_a_later_one_in_silence)
+{
+	/* The second entry's size and version. */
+	static const off_t places[] = {31, 32, 33, 34, 37, 38};
+
+	for (size_t bit = 0; bit < 8 * ARRAY_SIZE(places); bit++) {
+		unlink(STORE_LOG);
+		reopen_after_crash();
+		assert_ok(remark("one") | remark("two") | remark("three") | remark("last"));
+		AUTO_CLOSE int fd = open(STORE_LOG, O_RDWR);
+		uint8_t byte;
+
+		assert_int_equal(pread(fd, &byte, 1, places[bit / 8]), 1);
+		byte ^= 1 << bit % 8;
+		assert_int_equal(pwrite(fd, &byte, 1, places[bit / 8]), 1);
+		reopen_after_crash();
+		assert_ok(remark("new"));
+		const char *all = read_all(STORE_LOG);
+
+		assert_non_null(strstr(all, "0:the log  "));
+		assert_non_null(strstr(all, "0:new "));
+		assert_true(bit < 8 || strstr(all, "0:three 0:last "));
+	}
+}
+
 TEST(a_full_disk_loses_one_entry_and_leaves_the_log_whole)
 {
 	struct rlimit before;

@@ -138,8 +138,8 @@ TEST(sandboxes_share_a_base_that_outlives_the_image_and_goes_with_the_last_of_th
 	file_put("root.img", "contents");
 	AUTO_CLOSE int image_fd = open("root.img", O_RDONLY), here_fd = open(".", O_RDONLY);
 
-	assert_ok(base_link(&store, image_fd, claim.dir_fd, &check_err));
-	assert_ok(base_link(&store, image_fd, here_fd, &check_err));
+	assert_ok(base_link(&store, image_fd, claim.dir_fd, NULL, &check_err));
+	assert_ok(base_link(&store, image_fd, here_fd, NULL, &check_err));
 	file_put("root.img", "rebuilt");
 	assert_string_equal(file_text(store_path(&store, STORE_BASE, path)), "contents");
 	assert_true(stat(path, &info) == 0 && info.st_nlink == 3);
@@ -149,6 +149,22 @@ TEST(sandboxes_share_a_base_that_outlives_the_image_and_goes_with_the_last_of_th
 	unlink(STORE_BASE);
 	base_collect(&store, &record);
 	assert_contains(record_text(&record, "removed"), "bases/");
+}
+
+TEST(others_learn_what_a_sandbox_is_held_for)
+{
+	struct claim second;
+
+	assert_int_equal(store_holder(&store), HELD_BY_KEEPER);
+	store_change_holder(&claim, HELD_TO_PREPARE);
+	assert_int_equal(store_holder(&store), HELD_TO_PREPARE);
+	store_change_holder(&claim, HELD_BY_KEEPER);
+	assert_int_equal(store_holder(&store), HELD_BY_KEEPER);
+	store_release(&claim);
+	assert_int_equal(store_holder(&store), HELD_BY_NOBODY);
+	assert_ok(store_claim_as(&store, HELD_TO_EXPORT, &claim, &check_err));
+	assert_fails(store_claim(&store, false, &second, &check_err), "is being exported");
+	assert_fails(store_claim_as(&store, HELD_BRIEFLY, &second, &check_err), "is being exported");
 }
 
 int main(void)
