@@ -169,8 +169,7 @@ static bool must_write_through(const struct receiver *receiver)
 	struct statfs fs;
 	bool is_kernels = fstatfs(dir_fd, &fs) == 0 && !fs.f_blocks;
 
-	return old.st_dev != dir.st_dev || is_kernels ||
-	       faccessat(dir_fd, ".", W_OK, 0) < 0;
+	return old.st_dev != dir.st_dev || is_kernels || faccessat(dir_fd, ".", W_OK, 0) < 0;
 }
 
 /* The file keeps its own mode and owner, as under cp(1). */

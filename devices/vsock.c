@@ -270,7 +270,8 @@ static void take_packet(struct vsock *vsock, struct span *packet)
 	bool accepted;
 
 	if (!conn && is_stream && header.op == VIRTIO_VSOCK_OP_REQUEST) {
-		bool has_room = vsock->connection_count < VSOCK_MAX_CONNECTIONS - VSOCK_KEPT_FOR_HOST;
+		bool has_room =
+			vsock->connection_count < VSOCK_MAX_CONNECTIONS - VSOCK_KEPT_FOR_HOST;
 
 		conn = has_room ? add(vsock, ports) : NULL;
 		accepted = conn;

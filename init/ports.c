@@ -80,7 +80,7 @@ void ports_forward(uint32_t ticket, uint16_t port)
 
 	if (pid < 0)
 		return;
-	/* The monitor's table is full. The client waits, and so do those in the backlog behind it. */
+	/* The monitor's table is full. The client waits, and so does the backlog behind it. */
 	while (host_fd < 0 && errno == ECONNRESET) {
 		sleep(1);
 		host_fd = host_connect(AGENT_TICKET_PORT_BASE + ticket);

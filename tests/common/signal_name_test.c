@@ -16,7 +16,8 @@ TEST(a_signal_is_a_number_or_a_name_with_or_without_sig)
 
 TEST(anything_else_is_none)
 {
-	static const char *const texts[] = {"", "SIG", "65", "9x", "-9", "RTMAX+1", "RTMINUS", "TERMINATE"};
+	static const char *const texts[] = {"",	  "SIG",     "65",	"9x",
+					    "-9", "RTMAX+1", "RTMINUS", "TERMINATE"};
 
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		assert_int_equal(signal_of_name(texts[i]), -1);

@@ -58,7 +58,9 @@ TEST(a_clock_that_leads_is_never_behind_and_is_not_set_back)
 			int64_t asked_ns = true_ns + error_ns, host_ns = true_ns += random_ns(100);
 
 			true_ns += random_ns(100);
-			assert_true(wall_clock_judge(true_ns + error_ns, host_ns, asked_ns).step_ns >= 0);
+			assert_true(
+				wall_clock_judge(true_ns + error_ns, host_ns, asked_ns).step_ns >=
+				0);
 			error_ns += wall_clock_lead(true_ns + error_ns, host_ns, asked_ns).step_ns;
 			assert_in_range(error_ns, 0, 250 * NS_PER_MS);
 		}

@@ -20,7 +20,7 @@ cd "$work"
 make_layer() {
 	local mirror
 	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-	mmdebstrap --quiet --variant=essential --format=tar --dpkgopt=force-unsafe-io \
+	mmdebstrap --quiet --variant=essential --format=tar --skip=cleanup/run --dpkgopt=force-unsafe-io \
 		--include=postgresql-15,redis-server,nginx,gosu \
 		--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
 		--aptopt="$(apt-config dump --no-empty Acquire::http Acquire::https Acquire::Check-Valid-Until && echo '// end')" \

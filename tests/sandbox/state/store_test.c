@@ -164,7 +164,8 @@ TEST(others_learn_what_a_sandbox_is_held_for)
 	assert_int_equal(store_holder(&store), HELD_BY_NOBODY);
 	assert_ok(store_claim_as(&store, HELD_TO_EXPORT, &claim, &check_err));
 	assert_fails(store_claim(&store, false, &second, &check_err), "is being exported");
-	assert_fails(store_claim_as(&store, HELD_BRIEFLY, &second, &check_err), "is being exported");
+	assert_fails(store_claim_as(&store, HELD_BRIEFLY, &second, &check_err),
+		     "is being exported");
 }
 
 int main(void)

@@ -2,8 +2,8 @@
 #include <fnmatch.h>
 #include <ftw.h>
 
-#include "tests/support/check.h"
 #include "tests/services/fs/client.h"
+#include "tests/support/check.h"
 
 #define SEEDS scaled(4, 12)
 #define STEPS scaled(400, 1500)
