@@ -254,3 +254,5 @@ class NetworkCase(Case):
 
     def assert_logged(self, *decisions):
         wait_until(lambda: all(map(self.network_log().__contains__, decisions)), f"{decisions} in the log")
+        for log in self.network_log(), self.tinyvm("logs", self.name).stdout.decode():
+            self.assertRegex(log, r"\A\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ")
