@@ -344,8 +344,10 @@ static const char *socket_name(void)
 int control_listen(struct error *err)
 {
 	/* We hold the lock, so a socket that is already there is stale. */
-	if (keeper_is_restart())
+	if (keeper_is_restart()) {
+		unlinkat(keeper.claim.dir_fd, STORE_VISIT_SOCKET, 0);
 		unlinkat(keeper.claim.dir_fd, socket_name(), 0);
+	}
 	accept_retry.expired = on_accept_retry;
 	listener_fd = store_socket(keeper.claim.dir_fd, socket_name(), true, SOCK_NONBLOCK);
 	if (listener_fd < 0 ||

@@ -78,20 +78,28 @@ static int take_given(struct spec *spec, struct error *err)
 	return 0;
 }
 
-int spec_parse(struct spec *spec, const tinyvm_config *config, struct error *err)
+static int take_fallbacks(struct spec *spec, struct error *err)
 {
 	const struct option_entry *setting;
-	AUTO_SPEC struct spec parsed = {0};
 
 	for (size_t i = 0; (setting = option_at(i)); i++) {
 		if (setting->option.fallback &&
-		    take_value(&parsed, setting, setting->option.fallback, err) < 0)
+		    take_value(spec, setting, setting->option.fallback, err) < 0)
 			return -1;
 	}
+	return 0;
+}
+
+int spec_parse(struct spec *spec, const tinyvm_config *config, struct error *err)
+{
+	struct spec parsed = {.net = ""};
+
 	if (config)
 		record_add_all(&parsed.given, "", record_reader(&config->values));
-	if (take_given(&parsed, err) < 0)
+	if (take_fallbacks(&parsed, err) < 0 || take_given(&parsed, err) < 0) {
+		spec_free(&parsed);
 		return -1;
+	}
 	if (!strncmp(parsed.net, NET_TAP_PREFIX, strlen(NET_TAP_PREFIX))) {
 		parsed.net_mode = NET_TAP;
 		parsed.tap_name = parsed.net + strlen(NET_TAP_PREFIX);
@@ -100,7 +108,6 @@ int spec_parse(struct spec *spec, const tinyvm_config *config, struct error *err
 	}
 	spec_free(spec);
 	*spec = parsed;
-	parsed = (struct spec){0};
 	return 0;
 }
 

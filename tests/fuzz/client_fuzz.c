@@ -119,7 +119,8 @@ static void read_contents(tinyvm *vm)
 	size_t size = 0;
 	AUTO_FREE char *contents = tinyvm_file_read(vm, "file", 100, &size, NULL, &fuzz_err);
 
-	REQUIRE(fuzz_may_fail(contents ? 0 : -1) < 0 || (size <= 100 && !contents[size]));
+	fuzz_may_fail(contents ? 0 : -1);
+	REQUIRE(!contents || (size <= 100 && !contents[size]));
 }
 
 static void read_changes(tinyvm *vm)

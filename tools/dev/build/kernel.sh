@@ -12,7 +12,7 @@ HERE=${BASH_SOURCE[0]%/*}
 # For the unpacked source and one kernel's objects.
 NEEDED_MIB=1500
 PROGRESS_EVERY_S=20
-# About how many files each kernel compiles.
+# About how many files each kernel compiles for x86-64.
 declare -A FILE_COUNT=([default]=1050 [min]=650 [containers]=1250)
 
 die() {
@@ -57,7 +57,7 @@ kmake() {
 
 # Counts the files that Kbuild names, and says now and then how far it is.
 show_progress() {
-	local verb count=0 shown_s=$SECONDS total=${FILE_COUNT[${output##*/}]:-}
+	local verb count=0 shown_s=$SECONDS total=${FILE_COUNT[$name]:-}
 	while read -r verb _; do
 		[ "$verb" != CC ] || count=$((count + 1))
 		((SECONDS - shown_s >= PROGRESS_EVERY_S)) || continue
