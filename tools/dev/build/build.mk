@@ -8,7 +8,7 @@ FRAGMENTS_containers := $(FRAGMENTS_default) containers
 # $(eval $(call kernel,NAME)) builds one from FRAGMENTS_NAME.
 define kernel
 $(SHARE)/kernels/$(1)/vmlinux: $(FRAGMENTS_$(1):%=guest-kernel-config/%.config) tools/dev/build/kernel.sh \
-		$(if $(KERNEL_SOURCE),FORCE)
+		tools/dev/build/skip_padding.c $(if $(KERNEL_SOURCE),FORCE)
 	$$(call say,KERN)tools/dev/build/kernel.sh $$(@D) $$(filter %.config,$$^)
 endef
 

@@ -137,5 +137,14 @@ if [ ! -d "$result" ]; then
 	flock 9
 	[ -d "$result" ] || build
 fi
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 mkdir -p "$output"
-install -m 644 "$result"/* "$output"
+cp "$result"/* "$work"
+if [ "$arch" = x86_64 ]; then
+	# Not in the temporary folder, which may forbid programs.
+	gcc -O2 -o "$output/skip_padding" "$HERE/skip_padding.c"
+	"$output/skip_padding" "$work/vmlinux"
+	rm "$output/skip_padding"
+fi
+install -m 644 "$work"/* "$output"

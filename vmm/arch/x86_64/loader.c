@@ -4,10 +4,13 @@
 #include <elf.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "vmm/arch/x86_64/x86.h"
 
 #define PAGE_BYTES 4096
+#define HUGE_PAGE_BYTES (2 * MIB)
+#define LONE_SEGMENT_BYTES (64 * KIB)
 #define SECTOR_BYTES 512
 #define MAX_RAM_RANGES 3
 #define MAX_CMDLINE_BYTES 2048
@@ -81,6 +84,9 @@ static int place(struct load *load, uint64_t offset, uint64_t file_bytes, uint64
 	if (!to)
 		return error_set(err, ENOMEM, "it needs more than %" PRIu64 " MiB; raise --mem",
 				 (address + memory_bytes) / MIB);
+	/* Linux gives its few pages of entry code a huge page, which the host need not clear. */
+	if (address % HUGE_PAGE_BYTES == 0 && memory_bytes <= LONE_SEGMENT_BYTES)
+		madvise(to, memory_bytes, MADV_NOHUGEPAGE);
 	memcpy(to, from, file_bytes);
 	load->kernel_end = MAX(load->kernel_end, address + memory_bytes);
 	return 0;
