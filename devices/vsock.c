@@ -35,7 +35,9 @@ struct connection {
 		OPEN,
 		DRAINING, /* gone for the guest; the backlog still goes to the host */
 	} state;
-	uint16_t owed_op; /* a request or response that has yet to be sent */
+	uint16_t owed_op;	/* a request or response that has yet to be sent */
+	bool may_be_connecting; /* the guest asked, and has shown no sign of having had the answer
+				 */
 	struct vsock_stream stream;
 	LIST_ENTRY(connection) in_bucket;
 	TAILQ_ENTRY(connection) in_turn;
@@ -53,8 +55,7 @@ struct vsock {
 	uint32_t host_ports_used;
 	uint64_t added_count;
 	bool tx_held;
-	/* After a restore, nothing goes to the guest until it has dealt with the transport reset.
-	 */
+	/* After a restore, nothing goes to the guest until it has dealt with this. */
 	enum {
 		RESET_NONE,
 		RESET_OWED,
@@ -286,6 +287,7 @@ static void take_packet(struct vsock *vsock, struct span *packet)
 		owe_reset(vsock, ports);
 	if (!conn)
 		return;
+	conn->may_be_connecting = header.op == VIRTIO_VSOCK_OP_REQUEST;
 	conn->stream.guest_window = header.buf_alloc;
 	conn->stream.guest_consumed = header.fwd_cnt;
 	if (!accepted)
@@ -427,7 +429,8 @@ static void put_ports(struct buf *state, struct ports ports)
 
 /*
  * Host sockets cannot be saved. The count is, so that no new connection reuses an old port. So are
- * the connections that the guest may still be making, because a transport reset spares those.
+ * the connections that the guest may still be making, because a transport reset spares those. An
+ * answer that is in the guest's queue may be read after the reset.
  */
 static void vsock_save(struct virtio *virtio, struct buf *state)
 {
@@ -439,7 +442,7 @@ static void vsock_save(struct virtio *virtio, struct buf *state)
 	for (size_t i = 0; i < BUCKET_COUNT; i++) {
 		for (const struct connection *conn = LIST_FIRST(&vsock->buckets[i]); conn;
 		     conn = LIST_NEXT(conn, in_bucket)) {
-			if (conn->state == DIALING || conn->owed_op == VIRTIO_VSOCK_OP_RESPONSE)
+			if (conn->may_be_connecting && conn->state != DRAINING)
 				put_ports(state, conn->ports);
 		}
 	}

@@ -424,6 +424,25 @@ TEST(after_a_restore_no_packet_comes_until_the_guest_has_offered_the_event_buffe
 	assert_int_equal(hear(), OP(REQUEST));
 }
 
+TEST(a_restore_resets_a_connection_whose_answer_the_guest_may_not_have_read)
+{
+	for (int has_spoken = 0; has_spoken < 2; has_spoken++) {
+		struct vring_used_elem used;
+
+		setup();
+		open_from_guest();
+		if (has_spoken)
+			say(OP(CREDIT_UPDATE), 0);
+		DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
+		vsock = vsock_create(&driver.host, count_dial, &check_err);
+		driver_migrate(&vsock->device);
+		assert_int_equal(hear(), 0);
+		assert_true(driver_take(EVENT, &used));
+		DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
+		assert_int_equal(hear(), has_spoken ? 0 : OP(RST));
+	}
+}
+
 /* Both directions carry the start of `payload`. */
 static struct {
 	size_t host_wrote, guest_heard, guest_sent, host_read;
