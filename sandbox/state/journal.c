@@ -186,6 +186,7 @@ int journal_next(struct journal_reader *reader, uint64_t *time_ns, tinyvm_event 
 	return has_header;
 }
 
+/* Fails if the file is damaged, since a new entry could then be taken for a part of the damage. */
 static int cut_after_last_entry(int fd)
 {
 	struct journal_reader reader = {.fd = fd};
@@ -194,13 +195,10 @@ static int cut_after_last_entry(int fd)
 	uint64_t time_ns;
 	int found;
 
-	while ((found = journal_next(&reader, &time_ns, &entry, &ignored)) > 0)
+	while ((found = journal_next(&reader, &time_ns, &entry, &ignored)) > 0 && !reader.has_told)
 		;
 	buf_free(&reader.in);
-	if (found < 0)
-		return -1;
-	/* Damage at the end stays, so that readers go on being told of it. */
-	return reader.has_told ? 0 : ftruncate(fd, (off_t)reader.offset);
+	return found ? -1 : ftruncate(fd, (off_t)reader.offset);
 }
 
 void journal_init(struct journal *journal, int dir_fd, bool unclean)

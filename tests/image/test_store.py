@@ -25,6 +25,8 @@ class Store(ImageCase):
         self.assertLess(images[0]["stored_bytes"], 16 << 20)
         self.assertRegex(self.tinyvm("image", "ls").stdout, rb"\nb:1.9 +[\d.]+M +16.0G +[\d-]+ +no +\?.tar\n")
         self.assert_refused(["image", "rm", "a:latest", "missing", "b:1.9", "b:1.10"], "no image named 'missing'")
+        self.assertEqual(self.stored(), ["a", "b:1.10", "b:1.9"])
+        self.tinyvm("image", "rm", "a:latest", "b:1.9", "b:1.10")
         self.assertEqual(self.stored(), [])
         self.assert_refused(["image", "rm", "busybox"], "part of tinyvm")
 

@@ -156,10 +156,10 @@ TEST(no_changed_bit_in_the_head_of_an_entry_hides_a_later_one_in_silence)
 		assert_int_equal(pwrite(fd, &byte, 1, places[bit / 8]), 1);
 		reopen_after_crash();
 		assert_ok(remark("new"));
-		const char *all = read_all(STORE_LOG);
+		assert_string_equal(read_all(STORE_LOG), "0:new ");
+		const char *all = read_all(STORE_OLD_LOG);
 
 		assert_non_null(strstr(all, "0:the log  "));
-		assert_non_null(strstr(all, "0:new "));
 		assert_true(bit < 8 || strstr(all, "0:three 0:last "));
 	}
 }
