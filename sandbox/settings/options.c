@@ -234,7 +234,7 @@ const struct option_entry *option_of_field(size_t offset)
 		if (options[i].type != FIELD_NONE && options[i].offset == offset)
 			return &options[i];
 	}
-	abort(); /* the field has no row above */
+	return NULL;
 }
 
 const struct option_entry *option_find(const char *key)

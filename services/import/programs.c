@@ -23,19 +23,20 @@
 
 static _Noreturn void become(const char *const *argv, int stdout_fd, int stderr_fd, pid_t parent)
 {
-	/* The last is where the tarball has its own, for a machine that has none. */
-	const char *const places[][2] = {{"", "/usr/sbin"},
-					 {"", "/sbin"},
-					 {record_text(&job.request, "prefix"), "/libexec/tinyvm"}};
+	static const char *const system_places[] = {"/usr/sbin", "/sbin"};
 	char path[PATH_MAX + 64];
 
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
 	    dup2(stdout_fd, STDOUT_FILENO) < 0 || dup2(stderr_fd, STDERR_FILENO) < 0 ||
 	    fchdir(IMPORT_WORK_FD) < 0)
 		_exit(EXIT_FAILURE);
+	/* The tarball's own comes first, since the machine's mke2fs may be BusyBox's. */
+	snprintf(path, sizeof(path), "%s/libexec/tinyvm/%s", record_text(&job.request, "prefix"),
+		 argv[0]);
+	execv(path, (char *const *)argv);
 	execvp(argv[0], (char *const *)argv);
-	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-		snprintf(path, sizeof(path), "%s%s/%s", places[i][0], places[i][1], argv[0]);
+	for (size_t i = 0; i < ARRAY_SIZE(system_places); i++) {
+		snprintf(path, sizeof(path), "%s/%s", system_places[i], argv[0]);
 		execv(path, (char *const *)argv);
 	}
 	_exit(STATUS_MISSING);

@@ -29,7 +29,7 @@ in_bare_root() {
 @test "every library in the tarball has a notice that names its source" {
 	local file
 	for file in "$DIST"/lib/tinyvm/*.so*; do
-		grep -A1 -E "^  In:.* ${file##*/}( |$)" "$DIST/share/doc/tinyvm/NOTICES" | grep '^  Source: '
+		grep -A1 -P "^  In:.* \Q${file##*/}\E( |$)" "$DIST/share/doc/tinyvm/NOTICES" | grep '^  Source: '
 	done
 }
 
