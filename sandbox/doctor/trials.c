@@ -238,7 +238,8 @@ static int try_clocks(struct trials *trials, struct error *err)
 static int try_network(struct trials *trials, struct error *err)
 {
 	describe(trials, "tinyvm-net answered the guest; nothing was sent beyond this host");
-	return expect(trials, trials->guest, "arping -c1 -w60 -I eth0 10.0.2.2",
+	/* With a count, it would wait only a second, in which tinyvm-net has to start. */
+	return expect(trials, trials->guest, "arping -f -w60 -I eth0 10.0.2.2",
 		      "reply from 10.0.2.2", err);
 }
 

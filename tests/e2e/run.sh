@@ -46,8 +46,9 @@ shift 2
 
 as_user=()
 if [ "$(id -u)" = 0 ]; then
-	# The lab is thrown away, so there the tests may have a cgroup of their own.
+	# The lab is thrown away, so there the tests may have a cgroup of their own, and systemd's limit.
 	if [ -n "${TINYVM_LAB:-}" ]; then
+		ulimit -Hn 524288
 		mkdir "/sys/fs/cgroup/tests.$$"
 		chown -R "$TEST_UID" "/sys/fs/cgroup/tests.$$"
 		echo $$ >"/sys/fs/cgroup/tests.$$/cgroup.procs"
