@@ -1,5 +1,6 @@
 """What each confined process can still do, tried from inside it by tests/variants/probe.c."""
 
+import ctypes
 import errno
 import json
 import os
@@ -11,6 +12,7 @@ from harness import BUILD, IMAGE, PATIENCE, SMALL, Case, wait_until
 
 # A frame for the gateway starts tinyvm-net, which answers it by itself.
 FIRST_FRAME = "arping -c 1 -I eth0 10.0.2.2 || true"
+LANDLOCK_CREATE_RULESET, LANDLOCK_CREATE_RULESET_VERSION = 444, 1
 MAY_CONNECT = {"connect_tcp", "make_udp_socket"}
 
 
@@ -83,8 +85,9 @@ class WithSharesAndAnAllowList(Probed):
             self.assertRegex(limits, r"Max open files +(\d{1,5}) +\1 ")
 
     def test_inspect_names_the_layers(self):
-        self.assertEqual(self.inspect(self.name)["confinement"],
-                         dict.fromkeys(("seccomp", "landlock_files", "landlock_tcp", "landlock_scopes"), True))
+        version = ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, None, 0, LANDLOCK_CREATE_RULESET_VERSION)
+        self.assertEqual(self.inspect(self.name)["confinement"], {
+            "seccomp": True, "landlock_files": version >= 1, "landlock_tcp": version >= 4, "landlock_scopes": version >= 6})
 
     def test_flooded_devices_do_not_starve_the_control_channel(self):
         floods = ("yes >/dev/ttyS0", "dd if=/dev/zero of=/flood bs=4k count=50 oflag=direct conv=fsync",
