@@ -85,9 +85,14 @@ static int place(struct load *load, uint64_t offset, uint64_t file_bytes, uint64
 		return error_set(err, ENOMEM, "it needs more than %" PRIu64 " MiB; raise --mem",
 				 (address + memory_bytes) / MIB);
 	/* Linux gives its few pages of entry code a huge page, which the host need not clear. */
-	if (address % HUGE_PAGE_BYTES == 0 && memory_bytes <= LONE_SEGMENT_BYTES)
+	bool is_lone = address % HUGE_PAGE_BYTES == 0 && memory_bytes <= LONE_SEGMENT_BYTES;
+
+	if (is_lone)
 		madvise(to, memory_bytes, MADV_NOHUGEPAGE);
 	memcpy(to, from, file_bytes);
+	/* The pages stay small, and guest RAM is one mapping again. */
+	if (is_lone)
+		madvise(to, memory_bytes, MADV_HUGEPAGE);
 	load->kernel_end = MAX(load->kernel_end, address + memory_bytes);
 	return 0;
 }
