@@ -75,7 +75,7 @@ static int set_limit(struct confine_limit limit, struct error *err)
 		if (setrlimit(limit.resource, &now) == 0)
 			return 0;
 	}
-	return error_sys(err, "cannot set resource limit %d", limit.resource);
+	return error_sys(err, "cannot set resource limit %u", limit.resource);
 }
 
 /* The bounding set can stay: under no_new_privs not even root regains anything from it. */

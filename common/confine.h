@@ -31,7 +31,7 @@ struct confine_path {
 
 /* Becomes the soft and the hard limit, unless the hard limit is already lower. */
 struct confine_limit {
-	int resource;
+	unsigned resource;
 	rlim_t value;
 };
 

@@ -12,7 +12,7 @@ void record_clear(struct record *record)
 
 void record_add(struct record *record, enum record_kind kind, const char *key, const char *value)
 {
-	buf_put_u8(&record->entries, kind);
+	buf_put_u8(&record->entries, (uint8_t)kind);
 	buf_put_string(&record->entries, key);
 	buf_put_string(&record->entries, value);
 }
@@ -68,7 +68,7 @@ bool record_add_all(struct record *record, const char *prefix, struct reader ent
 	struct record_entry entry;
 
 	while (record_next(&entries, &entry)) {
-		buf_put_u8(&record->entries, entry.kind);
+		buf_put_u8(&record->entries, (uint8_t)entry.kind);
 		buf_put(&record->entries, prefix, strlen(prefix));
 		buf_put_string(&record->entries, entry.key);
 		buf_put_string(&record->entries, entry.value);

@@ -5,7 +5,7 @@
 /* A monitor or a guest that never finishes must not put off a stop for ever. */
 #define STOP_PATIENCE_NS (600 * NS_PER_S)
 
-struct keeper keeper = {.claim = {-1, -1}, .journal = {-1, -1}};
+struct keeper keeper = {.claim = {-1, -1}, .journal = {.dir_fd = -1, .fd = -1}};
 
 static const struct machine_hooks *hooks;
 static unsigned waiting_events; /* a bit for each */

@@ -77,7 +77,7 @@ static int listen_on(const char *address, uint16_t *port)
 		struct sockaddr any;
 		struct sockaddr_in v4;
 		struct sockaddr_in6 v6;
-	} place = {.v6 = {strchr(address, ':') ? AF_INET6 : AF_INET, htons(*port)}};
+	} place = {.v6 = {strchr(address, ':') ? AF_INET6 : AF_INET, .sin6_port = htons(*port)}};
 	bool is_ipv6 = place.any.sa_family == AF_INET6;
 	socklen_t size = is_ipv6 ? sizeof(place.v6) : sizeof(place.v4);
 	AUTO_CLOSE int fd =

@@ -45,6 +45,7 @@ enum keeper_frame {
 	KEEPER_WARNING = 3,  /* "text" and KEEPER_ERROR_KEY */
 	KEEPER_FACTS = 4,
 	KEEPER_PROGRESS = 5, /* "done" and "total", in bytes of the image that is being copied */
-	/* Plus a tinyvm_milestone. The keeper's exit stands for TINYVM_GONE. */
-	KEEPER_MILESTONE = 16,
 };
+
+/* A frame's type, plus a tinyvm_milestone. The keeper's exit stands for TINYVM_GONE. */
+#define KEEPER_MILESTONE 16

@@ -11,7 +11,7 @@ static int stop_at(http_parser *parser, enum message_event event)
 {
 	struct message *message = parser->data;
 
-	message->event = event;
+	message->event = (int)event;
 	http_parser_pause(parser, 1);
 	return 0;
 }

@@ -91,6 +91,6 @@ void query_answer(struct broker *broker, struct broker_query *query)
 	if (query->question == BROKER_CONNECT && start_connection(broker, query))
 		return;
 	if (query->question == BROKER_LOOK_UP)
-		query->verdict = look_up(broker, query);
+		query->verdict = (uint8_t)look_up(broker, query);
 	io_send_message(broker->net_fd, query, sizeof(*query), NULL, 0);
 }

@@ -36,7 +36,7 @@ static int append_record(struct state *state, enum record_kind kind, const void 
 {
 	AUTO_BUF struct buf record = {0};
 
-	buf_put_u8(&record, kind);
+	buf_put_u8(&record, (uint8_t)kind);
 	buf_put_u32(&record, (uint32_t)size_bytes);
 	buf_put(&record, data, size_bytes);
 	return append(state, &record, err);

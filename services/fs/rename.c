@@ -75,7 +75,7 @@ static int visit_next(struct walk *walk)
 		return 0;
 	fs_match_descend(walk->rules, &move.from, entry->d_name);
 	fs_match_descend(walk->rules, &move.to, entry->d_name);
-	return visit(walk, dirfd(dir), entry->d_name, DTTOIF(entry->d_type), &move);
+	return visit(walk, dirfd(dir), entry->d_name, (mode_t)DTTOIF(entry->d_type), &move);
 }
 
 static int check_move(const struct side *from, const struct side *to)

@@ -12,7 +12,7 @@ static bool parse_address(char *text, union socket_address *address)
 	char *scope = text;
 
 	strsep(&scope, "%");
-	*address = (union socket_address){.v6 = {AF_INET6, htons(DNS_PORT)}};
+	*address = (union socket_address){.v6 = {AF_INET6, .sin6_port = htons(DNS_PORT)}};
 	if (inet_pton(AF_INET6, text, &address->v6.sin6_addr) != 1) {
 		address->v4 = (struct sockaddr_in){.sin_family = AF_INET, htons(DNS_PORT)};
 		return inet_pton(AF_INET, text, &address->v4.sin_addr) == 1;
