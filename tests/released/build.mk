@@ -2,7 +2,8 @@
 # is all that the release builds on.
 
 RELEASED_COMMIT := d9bb9eb
-RELEASED_SOURCE := $(OBJ)/released-$(RELEASED_COMMIT)
+# Not in $(OBJ), where the Makefile would take its dependency files for our own.
+RELEASED_SOURCE := $(BUILD)/released-$(RELEASED_COMMIT)
 RELEASED := $(BUILD)/tests/host/released
 RELEASED_PARTS := bin/tinyvm share/tinyvm/initramfs.cpio examples/smallest \
 	$(addprefix libexec/tinyvm/tinyvm-,keeper monitor net fs broker import)
