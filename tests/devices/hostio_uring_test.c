@@ -3,6 +3,9 @@
 
 #include "tests/support/check.h"
 
+/* IORING_OP_NOP128. A ring of ordinary entries rejects these before it looks at its rules. */
+#define FIRST_WIDE_OP 63
+
 static struct loop loop;
 static struct hostio *io;
 static struct io_uring *ring;
@@ -41,13 +44,21 @@ static int result_of(struct io_uring_sqe request)
 
 TEST(only_four_operations_run)
 {
-	for (unsigned op = 0; op < IORING_OP_LAST; op++) {
+	/* liburing's header may name operations that this kernel does not have. */
+	struct io_uring_probe *known = io_uring_get_probe();
+
+	assert_non_null(known);
+	unsigned last_op = known->last_op;
+
+	io_uring_free_probe(known);
+	for (unsigned op = 0; op <= last_op; op++) {
 		int result = result_of(
 			(struct io_uring_sqe){.opcode = (uint8_t)op, .flags = IOSQE_FIXED_FILE});
 		bool allowed = op == IORING_OP_READV || op == IORING_OP_WRITEV ||
 			       op == IORING_OP_FSYNC || op == IORING_OP_FALLOCATE;
 
-		assert_int_equal(result == -EACCES, !allowed);
+		assert_int_equal(result == -EACCES || (op >= FIRST_WIDE_OP && result == -EINVAL),
+				 !allowed);
 	}
 }
 

@@ -53,7 +53,8 @@ class Hibernation(Case):
         self.assertTrue(output == b"".join(b"%d\n" % number for number in range(1, 300001)))
 
     def test_the_log_loses_no_line(self):
-        name = self.start("diarist", "sh", "-c", "i=0; until [ -e /dev/shm/end ]; do echo $((i += 1)); usleep 2000; done")
+        name = self.start("diarist", "sh", "-c",
+                          "i=0; until [ -e /dev/shm/end ] && [ $i -ge 4 ]; do echo $((i += 1)); usleep 2000; done")
         for _ in range(3):
             self.tinyvm("hibernate", name)
             self.tinyvm("resume", name)

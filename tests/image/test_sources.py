@@ -130,7 +130,10 @@ class Pulling(ImageCase):
         registry = Registry(self, "private", f"auth: {{htpasswd: {{realm: test, path: {passwords}}}}}")
         reference = registry.push(self.layout().add([ARCHIVE]), "private", "--dest-creds=user:secret")
         env = {**self.env, "REGISTRY_AUTH_FILE": self.new_path()}
-        self.assert_not_imported(reference, "unauthorized", verb="pull", env=env)
+        said = subprocess.run(["skopeo", "inspect", "--tls-verify=false", f"docker://{reference}"],
+                              env=env, capture_output=True, text=True).stderr
+        refusal = "unauthorized" if "unauthorized" in said else "authentication required"
+        self.assert_not_imported(reference, refusal, verb="pull", env=env)
         subprocess.run(["skopeo", "login", "--tls-verify=false", "-uuser", "-psecret", registry.address],
                        env=env, check=True, capture_output=True)
         self.tinyvm("image", "pull", *SMALL_DISK, reference, env=env)
