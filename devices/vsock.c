@@ -36,8 +36,7 @@ struct connection {
 		DRAINING, /* gone for the guest; the backlog still goes to the host */
 	} state;
 	uint16_t owed_op;	/* a request or response that has yet to be sent */
-	bool may_be_connecting; /* the guest asked, and has shown no sign of having had the answer
-				 */
+	bool may_be_connecting; /* the guest asked, and may not have read the answer */
 	struct vsock_stream stream;
 	LIST_ENTRY(connection) in_bucket;
 	TAILQ_ENTRY(connection) in_turn;
