@@ -14,8 +14,10 @@ from world import ECHO, FIRST, NO_NAME, REFUSED, NetworkCase
 
 RESET, STALE = "Connection reset by peer", "Stale file handle"
 # A shell that is older than the snapshot, and so keeps the descriptors and the directory it had.
+# Its children open the FIFOs: BusyBox's shell exits if a job ends while it is waiting in an open.
 ELDER = """mkfifo /tmp/ask /tmp/answer
-           setsid sh -c 'while script=$(cat /tmp/ask); do eval "$script" >/tmp/answer 2>&1; done' >/dev/null 2>&1 &"""
+           setsid sh -c 'while script=$(cat /tmp/ask); do eval "$script" >/tmp/said 2>&1; tee /tmp/answer </tmp/said; done
+                        ' >/dev/null 2>&1 &"""
 
 
 class Restoring:
