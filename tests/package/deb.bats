@@ -9,7 +9,7 @@ load package
 	run -0 sh -c "readelf -d '$UNPACKED'/bin/* '$UNPACKED'/lib/*.so '$UNPACKED'/libexec/tinyvm/* 2>/dev/null |
 		grep -oP 'NEEDED.*\[\K[^]]+' | sort -u"
 	for library in "${lines[@]}"; do
-		package=$(dpkg -S "*-linux-gnu/$library" | sed 's/:.*//;q')
+		package=$(dpkg -S "*-linux-gnu/$library" | sed '/^diversion by/d; s/:.*//; q')
 		[[ $depends == *" $package "* ]]
 	done
 }
