@@ -30,6 +30,7 @@ struct monitor_config {
 	uint64_t memory_bytes;
 	int kvm_fd, kernel_fd, initrd_fd, console_fd, net_fd, fs_fd;
 	int state_fd, memory_fd; /* of a saved machine, which takes the kernel's place */
+	bool is_template;	 /* the saved one; its guest has yet to learn its disks' sizes */
 	int sleep_fd;		 /* an empty file that takes the memory of an idle machine */
 	uint64_t idle_ns;
 	bool holds_writes;    /* to the root disk, until MONITOR_ALLOW_WRITES */

@@ -161,6 +161,11 @@ void blk_hold_changes(struct virtio *virtio, blk_held_fn *held)
 	virtq_kick(&virtio->queues[0]);
 }
 
+void blk_announce_size(struct virtio *virtio)
+{
+	virtio_interrupt(virtio, VIRTIO_MMIO_INT_CONFIG);
+}
+
 struct disk *blk_disk(struct virtio *virtio)
 {
 	return &((struct blk *)virtio)->disk;

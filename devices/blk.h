@@ -11,6 +11,9 @@ struct virtio *blk_create(const struct device_host *host, const char *name,
 			  const struct disk_config *config, struct hostio *io, struct error *err);
 struct disk *blk_disk(struct virtio *virtio);
 
+/* Has the guest read the disk's size again. */
+void blk_announce_size(struct virtio *virtio);
+
 typedef void blk_held_fn(void *context);
 
 /*

@@ -45,6 +45,7 @@ int foreign_check(const char *path, const char *what, struct error *err);
 
 /* network.c */
 
+int network_prepare(struct error *err);
 int network_configure(struct error *err);
 
 /* shares.c */
@@ -71,9 +72,13 @@ void tunables_set(void);
 
 /* system.c */
 
-/* Mounts the root disk in place of the initramfs, and what every Linux has on top of it. */
+/* Mounts what every Linux has, and sets its limits. It needs no setup. */
+int system_prepare(struct error *err);
+/* The host name and randomness. */
+int system_take_identity(struct error *err);
+/* Mounts the root disk in place of the initramfs, and moves the other mounts onto it. */
 int system_mount(struct error *err);
-/* The host name, the files in /etc that depend on the sandbox, limits and randomness. */
+/* The files in /etc that depend on the sandbox, and the shares. */
 int system_configure(struct error *err);
 /* The name, randomness and CAs of a machine that has been restored. */
 int system_reconfigure(struct error *err);
@@ -90,6 +95,8 @@ struct link_handlers {
 int host_connect(uint32_t port);
 /* Connects, and waits for the setup. */
 int link_open(const struct link_handlers *handlers, struct error *err);
+/* Blocks until the machine is restored, and then opens a link that owes nothing to the last. */
+int link_await_next(struct error *err);
 /* It has been cut, as at a restore, and the loop has yet to notice. */
 bool link_is_lost(void);
 /* Says that commands are taken, or with `err` why not. The times are of now_ns(). */
@@ -99,6 +106,12 @@ struct buf *link_out(void);
 void link_flush(void);
 /* Waits until all is sent. */
 void link_drain(void);
+
+/* warm.c: the guest's part of a warm start. */
+
+/* If the setup is a template's. It returns in each sandbox that is started from that template. */
+int warm_await_sandbox(struct error *err);
+int warm_await_disks(struct error *err);
 
 /* ports.c: the listeners behind host.internal, and connections to published ports. */
 

@@ -175,3 +175,13 @@ int link_open(const struct link_handlers *given_handlers, struct error *err)
 		return error_prefix(err, "no settings from the host");
 	return setup_keep(frame.payload, err);
 }
+
+int link_await_next(struct error *err)
+{
+	while (poll(&(struct pollfd){link_fd, POLLRDHUP, 0}, 1, -1) <= 0)
+		;
+	loop_close(&init_loop, &link_fd);
+	buf_free(&recent);
+	sent_bytes = 0;
+	return link_open(handlers, err);
+}

@@ -69,24 +69,50 @@ static int ask_for_pause(void)
 	return EXIT_FAILURE;
 }
 
+/* All that is the same in every sandbox, so that a template has it done already. */
+static int prepare(struct error *err)
+{
+	if (system_prepare(err) < 0 || network_prepare(err) < 0 || watch_children(err) < 0)
+		return -1;
+	return agent_listen(err);
+}
+
+static int set_up_sandbox(uint64_t *mounted_ns, struct error *err)
+{
+	clock_take_from_setup();
+	if (system_take_identity(err) < 0 || warm_await_disks(err) < 0 || system_mount(err) < 0)
+		return -1;
+	*mounted_ns = now_ns();
+	if (system_configure(err) < 0 || network_configure(err) < 0)
+		return -1;
+	return host_ports_listen(err);
+}
+
+static int give_up(const struct error *err)
+{
+	fprintf(stderr, "init: %s\n", err->text);
+	return EXIT_FAILURE;
+}
+
 int main(void)
 {
 	uint64_t started_ns = now_ns(), mounted_ns = 0;
-	struct error err;
+	struct error err, link_err;
 
 	if (getpid() != 1)
 		return ask_for_pause();
-	if (loop_init(&init_loop, &err) < 0 || link_open(&orders, &err) < 0) {
-		fprintf(stderr, "init: %s\n", err.text);
-		return EXIT_FAILURE;
-	}
-	clock_take_from_setup();
-	if (system_mount(&err) == 0)
-		mounted_ns = now_ns();
-	bool ready = mounted_ns && system_configure(&err) == 0 && network_configure(&err) == 0 &&
-		     host_ports_listen(&err) == 0 && watch_children(&err) == 0 &&
-		     agent_listen(&err) == 0;
+	if (loop_init(&init_loop, &err) < 0)
+		return give_up(&err);
+	bool ready = prepare(&err) == 0;
 
+	if (link_open(&orders, &link_err) < 0)
+		return give_up(&link_err);
+	if (ready && setup_get("template", 0)) {
+		if (warm_await_sandbox(&link_err) < 0)
+			return give_up(&link_err);
+		started_ns = now_ns();
+	}
+	ready = ready && set_up_sandbox(&mounted_ns, &err) == 0;
 	link_report_ready(started_ns, mounted_ns, ready ? NULL : &err);
 	for (;;)
 		loop_run_once(&init_loop, -1);

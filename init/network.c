@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <net/if.h>
 #include <net/route.h>
+#include <netinet/ether.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -60,25 +61,45 @@ static void turn_off_ipv6(void)
 	io_write_all(fd, "1", 1);
 }
 
+/* A boot has it from the device. A template's device has no sandbox's. */
+static int set_mac(int fd, const char *text)
+{
+	struct ifreq request = {.ifr_name = DEVICE, .ifr_hwaddr.sa_family = ARPHRD_ETHER};
+	struct ether_addr mac = {0};
+
+	ether_aton_r(text, &mac);
+	memcpy(request.ifr_hwaddr.sa_data, &mac, sizeof(mac));
+	return ioctl(fd, SIOCSIFHWADDR, &request);
+}
+
+int network_prepare(struct error *err)
+{
+	AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	/* The kernel may have no IP. */
+	if (fd >= 0 && bring_up(fd, "lo") < 0)
+		return error_sys(err, "the guest cannot bring up its loopback");
+	return 0;
+}
+
 int network_configure(struct error *err)
 {
 	const char *mode = setup_get("net", 0), *gateway = setup_get("gateway", 0);
 	const char *address = setup_get("address", 0), *prefix_bits = setup_get("prefix", 0);
+	const char *mac = setup_get("mac", 0);
+
+	if (!mode)
+		return 0;
 	AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-	if (fd < 0 && !mode)
-		return 0; /* a kernel without IP */
-	if (fd < 0 || (mode && ioctl(fd, SIOCGIFINDEX, &(struct ifreq){.ifr_name = DEVICE}) < 0))
+	if (ioctl(fd, SIOCGIFINDEX, &(struct ifreq){.ifr_name = DEVICE}) < 0)
 		return error_set(
 			err, ENODEV,
 			"the guest's kernel has no network device; add --net none, or use a kernel with virtio-net");
-	if (bring_up(fd, "lo") < 0)
-		return error_sys(err, "the guest cannot bring up its loopback");
-	if (!mode)
-		return 0;
 	if (strcmp(mode, "tap") != 0)
 		turn_off_ipv6();
-	if ((address && prefix_bits && set_address(fd, address, prefix_bits) < 0) ||
+	if ((mac && set_mac(fd, mac) < 0) ||
+	    (address && prefix_bits && set_address(fd, address, prefix_bits) < 0) ||
 	    bring_up(fd, DEVICE) < 0)
 		return error_sys(err, "the guest cannot bring up " DEVICE);
 	if (gateway && set_gateway(fd, gateway) < 0)

@@ -20,6 +20,7 @@
 /* From linux/mount.h, which clashes with sys/mount.h. */
 #define TREE_CLONE 1
 #define FROM_EMPTY_PATH 4
+#define TO_LINKS_TARGET 0x10
 /* From linux/ext4.h, which is too new. */
 #define EXT4_RESIZE _IOW('f', 16, uint64_t)
 
@@ -38,6 +39,9 @@ static const struct {
 	{"/sys", "sysfs", SAFE | MS_NOEXEC, NULL, true},
 	{"/sys/fs/cgroup", "cgroup2", SAFE | MS_NOEXEC, NULL, true},
 };
+
+/* Above 0 for each that is mounted in the initramfs itself. Those below it move with it. */
+static int top_fds[ARRAY_SIZE(mounts)];
 
 static const char *const symlinks[][2] = {
 	{"/proc/self/fd", "/dev/fd"},
@@ -76,8 +80,6 @@ static int mount_root(struct error *err)
 	 */
 	const char *options = "noinit_itable,no_prefetch_block_bitmaps,discard";
 
-	if (mount("devtmpfs", "/dev", "devtmpfs", 0, NULL) < 0)
-		return error_sys(err, "the guest's kernel lacks devtmpfs");
 	if (mount("/dev/vda", NEW_ROOT, "ext4", 0, options) < 0)
 		return error_set(err, errno, "the guest cannot mount the image (%s); %s",
 				 strerror(errno),
@@ -92,24 +94,19 @@ static int mount_root(struct error *err)
 	return 0;
 }
 
-int system_mount(struct error *err)
+int system_prepare(struct error *err)
 {
-	AUTO_BUF struct buf self = {0};
-	struct stat tmp;
-
-	if (setup_get("guest-pause", 0))
-		io_read_file(AT_FDCWD, "/init", SIZE_MAX, &self);
 	umask(0);
-	if (mount_root(err) < 0)
-		return -1;
-	AUTO_CLOSE int run_fd = open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
 	for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
 		mkdir(mounts[i].path, 0755);
 		if (mount(mounts[i].type, mounts[i].path, mounts[i].type, mounts[i].flags,
-			  mounts[i].options) < 0 &&
-		    !mounts[i].optional)
-			return error_sys(err, "the guest cannot mount %s", mounts[i].path);
+			  mounts[i].options) == 0) {
+			if (!strchr(mounts[i].path + 1, '/'))
+				top_fds[i] = open(mounts[i].path, O_PATH | O_CLOEXEC);
+		} else if (!mounts[i].optional) {
+			return error_sys(err, "the guest cannot mount %s; its kernel needs %s",
+					 mounts[i].path, mounts[i].type);
+		}
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(symlinks); i++) {
 		if (symlink(symlinks[i][0], symlinks[i][1]) < 0)
@@ -118,6 +115,39 @@ int system_mount(struct error *err)
 	chmod("/dev/fuse", 0666);
 	/* Ours comes first, so that the image cannot have put anything in it. */
 	mkdir(RUN_DIR, 0755);
+	tunables_set();
+	return 0;
+}
+
+static int move_mounts_to_root(struct error *err)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
+		if (top_fds[i] <= 0)
+			continue;
+		AUTO_CLOSE int fd = take_fd(&top_fds[i]);
+
+		mkdir(mounts[i].path, 0755);
+		if (syscall(SYS_move_mount, fd, "", AT_FDCWD, mounts[i].path,
+			    FROM_EMPTY_PATH | TO_LINKS_TARGET) < 0 &&
+		    !mounts[i].optional)
+			return error_sys(err, "the guest cannot mount %s", mounts[i].path);
+	}
+	return 0;
+}
+
+int system_mount(struct error *err)
+{
+	AUTO_BUF struct buf self = {0};
+	struct stat tmp;
+
+	if (setup_get("guest-pause", 0))
+		io_read_file(AT_FDCWD, "/init", SIZE_MAX, &self);
+	if (mount_root(err) < 0)
+		return -1;
+	AUTO_CLOSE int run_fd = open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (move_mounts_to_root(err) < 0)
+		return -1;
 	run_dir_fill(run_fd);
 	mkdir("/run/lock", 0);
 	chmod("/run/lock", 01777);
@@ -188,8 +218,10 @@ static int add_entropy(const char *seed, struct error *err)
 	return 0;
 }
 
-static int take_identity(const char *hostname, const char *seed, struct error *err)
+int system_take_identity(struct error *err)
 {
+	const char *hostname = setup_get("hostname", 0), *seed = setup_get("seed", 0);
+
 	if (!hostname || !seed || sethostname(hostname, strlen(hostname)) < 0)
 		return error_set(err, EINVAL, "the guest was given no usable host name or seed");
 	return add_entropy(seed, err);
@@ -197,10 +229,7 @@ static int take_identity(const char *hostname, const char *seed, struct error *e
 
 int system_configure(struct error *err)
 {
-	const char *hostname = setup_get("hostname", 0), *seed = setup_get("seed", 0);
-
-	tunables_set();
-	if (take_identity(hostname, seed, err) < 0 || write_etc_files(hostname, err) < 0 ||
+	if (write_etc_files(setup_get("hostname", 0), err) < 0 ||
 	    (setup_get("ca", 0) && trust_install(err) < 0))
 		return -1;
 	/* Last, so that nothing above is written into a share that covers its directory. */
@@ -229,10 +258,8 @@ static void rewrite_name(const char *hostname)
 
 int system_reconfigure(struct error *err)
 {
-	const char *hostname = setup_get("hostname", 0), *seed = setup_get("seed", 0);
-
-	if (take_identity(hostname, seed, err) < 0)
+	if (system_take_identity(err) < 0)
 		return -1;
-	rewrite_name(hostname);
+	rewrite_name(setup_get("hostname", 0));
 	return setup_get("ca", 0) ? trust_install(err) : 0;
 }

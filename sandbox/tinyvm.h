@@ -296,7 +296,9 @@ int tinyvm_console_fd(const tinyvm *vm);
 /* Each sandbox's name, under the key "name", sorted. */
 tinyvm_record *tinyvm_list(tinyvm_error *err);
 tinyvm_record *tinyvm_list_in(const tinyvm_context *context, tinyvm_error *err);
-/* Deletes what crashes have left behind, and unused copies of images. Lists them under "removed".
+/*
+ * Deletes what crashes have left behind, unused copies of images, and the templates for warm
+ * starts. Lists them under "removed".
  */
 tinyvm_record *tinyvm_prune(tinyvm_error *err);
 tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, tinyvm_error *err);

@@ -121,6 +121,11 @@ int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,
 		return -1;
 	close_fd(&vm->kvm_fd);
 	times->created_ns = now_ns();
+	/* They came along in case the template is of no use. */
+	if (config->is_template) {
+		close(fds[config->kernel_fd]);
+		close(fds[config->initrd_fd]);
+	}
 	if (config->state_fd < 0 && load_kernel(vm, config, fds, err) < 0)
 		return -1;
 	times->loaded_ns = now_ns();

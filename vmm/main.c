@@ -96,12 +96,15 @@ static void set_hold(struct vm *vm, enum hold hold, bool wanted)
 
 	if (holds && !monitor.holds) {
 		loop_timer_stop(&vm->loop, &monitor.check);
+		template_stay(vm);
 		vcpus_park(vm);
 		bus_quiesce(vm);
 	} else if (!holds && monitor.holds) {
 		arch_after_pause(vm);
 		bus_resume(vm);
 		vcpus_unpark(vm);
+		if (monitor.config.is_template)
+			template_leave_later(vm);
 		monitor.idle = (struct idle){0};
 		loop_timer_start(&vm->loop, &monitor.check, CHECK_NS);
 	}
@@ -229,6 +232,11 @@ static int confine_and_restore(struct vm *vm, const int *fds, struct error *err)
 	if (confine(&confinement, err) < 0 ||
 	    state_restore(vm, fds[config->state_fd], fds[config->memory_fd], err) < 0)
 		return -1;
+	if (config->is_template) {
+		close(fds[config->memory_fd]);
+		for (uint32_t i = 0; i < config->disk_count; i++)
+			blk_announce_size(vm->virtio[i]);
+	}
 	monitor.ended.loaded_ns = now_ns();
 	confinement.filter = &syscall_filter;
 	return confine_further(&confinement, err);

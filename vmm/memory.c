@@ -18,25 +18,37 @@
 #define PAGE_EXISTS (UINT64_C(3) << 62)
 #define PAGE_IS_FILES (UINT64_C(1) << 61)
 
-int memory_create(struct memory *memory, uint64_t size_bytes, struct error *err)
+/* Anonymous memory that starts where a huge page can; NULL if there is none. */
+static uint8_t *reserve(size_t size_bytes)
 {
-	uint8_t *mapping = size_bytes > MEMORY_MAX_CHUNKS * CHUNK
-				   ? MAP_FAILED
-				   : mmap(NULL, size_bytes + CHUNK, PROT_READ | PROT_WRITE,
-					  PRIVATE | MAP_ANONYMOUS, -1, 0);
+	uint8_t *mapping = mmap(NULL, size_bytes + CHUNK, PROT_READ | PROT_WRITE,
+				PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (mapping == MAP_FAILED)
+		return NULL;
+	size_t skipped_bytes = -(uintptr_t)mapping & (CHUNK - 1);
+	uint8_t *start = mapping + skipped_bytes;
+
+	if (skipped_bytes)
+		munmap(mapping, skipped_bytes);
+	munmap(start + size_bytes, CHUNK - skipped_bytes);
+	/* Only speed depends on it. */
+	madvise(start, size_bytes, MADV_HUGEPAGE);
+	return start;
+}
+
+int memory_create(struct memory *memory, uint64_t size_bytes, struct error *err)
+{
+	memory->host = size_bytes > MEMORY_MAX_CHUNKS * CHUNK ? NULL : reserve(size_bytes);
+	if (!memory->host)
 		return error_set(err, ENOMEM,
 				 "the host will not reserve %" PRIu64 " MiB; try a smaller --mem",
 				 size_bytes / MIB);
-	memory->host = mapping + (-(uintptr_t)mapping & (CHUNK - 1));
 	memory->size_bytes = size_bytes;
 	memory->chunk_count = ALIGN_UP(size_bytes, CHUNK) / CHUNK;
 	memory->page_bytes = (size_t)sysconf(_SC_PAGESIZE);
 	/* If the host has none, only saving fails. */
 	memory->pagemap_fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-	/* Only speed depends on it. */
-	madvise(memory->host, size_bytes, MADV_HUGEPAGE);
 	return 0;
 }
 
@@ -96,6 +108,22 @@ int memory_map(struct memory *memory, int fd, const uint8_t *used)
 				 (uint64_t)offset_of(first)) < 0)
 			return -1;
 	}
+	return 0;
+}
+
+int memory_copy_chunk(struct memory *memory, size_t chunk)
+{
+	size_t size_bytes = bytes_in(memory, chunk, chunk + 1);
+	uint8_t *host = memory->host + chunk * CHUNK, *copy = reserve(size_bytes);
+
+	if (!copy)
+		return -1;
+	memcpy(copy, host, size_bytes);
+	if (mremap(copy, size_bytes, size_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, host) != host) {
+		munmap(copy, size_bytes);
+		return -1;
+	}
+	memory->backing[chunk] = MEMORY_ANONYMOUS;
 	return 0;
 }
 

@@ -41,6 +41,8 @@ void memory_release(struct memory *memory, const uint8_t *host, size_t size_byte
 int memory_save(const struct memory *memory, int fd, uint8_t *used);
 /* Makes RAM the file's. After a failure its contents are lost. */
 int memory_map(struct memory *memory, int fd, const uint8_t *used);
+/* Makes one chunk anonymous, with the same contents. After a failure it is as it was. */
+int memory_copy_chunk(struct memory *memory, size_t chunk);
 /*
  * Brings the sleep file up to date, and says in `backing` where each chunk can then live. One that
  * is still as the snapshot has it stays shared with that. Fails with ECANCELED, and no harm done,

@@ -88,6 +88,13 @@ int state_save(struct vm *vm, const int fds[MONITOR_SAVE_FDS]);
 /* Into a machine that was built as the saved one was. It leaves the devices quiesced. */
 int state_restore(struct vm *vm, int state_fd, int memory_fd, struct error *err);
 
+/* template.c: moves a warm guest's memory out of its template, in steps, while the guest runs. */
+
+/* Each time the vCPUs begin to run. */
+void template_leave_later(struct vm *vm);
+/* Each time they stop. */
+void template_stay(struct vm *vm);
+
 /* idle.c: whether the guest is doing anything. Zero-initialise it. */
 
 struct idle {

@@ -7,6 +7,7 @@
 #include "sandbox/images/image_store.h"
 #include "sandbox/settings/rules.h"
 #include "sandbox/state/snapshot_store.h"
+#include "sandbox/state/templates.h"
 
 static int inspect_running(tinyvm *vm, struct record *facts, struct error *err)
 {
@@ -162,5 +163,6 @@ tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, struct error *err)
 	snapshot_store_collect(&home, &removed);
 	base_collect(&home, &removed);
 	image_work_collect(&home, &removed);
+	templates_empty(&home, &removed);
 	return answer_take(&removed, err);
 }

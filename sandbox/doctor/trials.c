@@ -74,7 +74,7 @@ static int boot(struct trials *trials, const char *key, const char *value, struc
 {
 	AUTO_CONFIG tinyvm_config *config =
 		make_config((const char *[]){"image", trials->image, "mem", "128M", "boot-timeout",
-					     patience(), key, value, NULL},
+					     patience(), "start", "cold", key, value, NULL},
 			    err);
 
 	end_guest(&trials->clone);

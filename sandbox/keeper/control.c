@@ -92,6 +92,7 @@ static bool serve_inspect(struct client *client)
 	record_add(&facts, RECORD_TEXT, "state", state_name());
 	record_add_switch(&facts, "persistent", keeper.persistent);
 	record_add_number(&facts, "started", keeper.started_ns / NS_PER_S);
+	record_add(&facts, RECORD_TEXT, "start", keeper_start_name());
 	record_add_number(&facts, "sessions", keeper.sessions);
 	if (main_status)
 		record_add(&facts, RECORD_LITERAL, "main_status", main_status);

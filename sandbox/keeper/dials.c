@@ -37,6 +37,7 @@ static int open_link(void)
 	int fd = open_pair(&own_fd);
 
 	resume_link_opened();
+	warm_link_opened();
 	link_attach(own_fd, &setup, guest_take_report);
 	return fd;
 }

@@ -66,6 +66,7 @@ int guest_setup_put(struct buf *out, struct error *err)
 	describe_image(out, "workdir");
 	describe_stop_signal(out);
 	put_pair(out, "guest-pause", spec->guest_pause ? "true" : NULL);
+	put_pair(out, "restored", keeper.is_warm ? "template" : NULL);
 	if (keeper_is_restore()) {
 		put_pair(out, "restored", keeper.start == START_CLONE ? "clone" : "resumed");
 		put_pair(out, "link-bytes", record_text(&keeper.manifest, "link_bytes"));

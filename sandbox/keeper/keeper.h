@@ -43,6 +43,7 @@ struct keeper {
 
 	/* These are settled before the machine runs. */
 	enum start start;
+	bool is_warm;		/* it boots by restoring a template */
 	bool persistent;	/* its disk and settings outlive it */
 	bool needs_sync;	/* the guest writes to something that outlives it */
 	struct store origin;	/* the saved machine that it goes on from, if any */
@@ -82,6 +83,14 @@ static inline bool keeper_is_restart(void)
 static inline bool keeper_is_restore(void)
 {
 	return keeper.start == START_CLONE || keeper.start == START_RESUME;
+}
+
+/* As `inspect` and the outcome give it. */
+static inline const char *keeper_start_name(void)
+{
+	if (keeper_is_restore())
+		return keeper.start == START_CLONE ? "clone" : "resume";
+	return keeper.is_warm ? "warm" : "cold";
 }
 
 /* Appends a key and its value as two strings, unless the value is NULL. */
@@ -172,18 +181,50 @@ extern struct monitor {
 /* The descriptors that go to the monitor with its config. */
 struct launch {
 	struct monitor_config config;
-	int fds[MONITOR_MAX_DISKS + 12];
+	int fds[MONITOR_MAX_DISKS + 13];
 	size_t fd_count;
 };
 
 /* `readable` is called when the monitor has sent a message. */
 int monitor_spawn(loop_fd_fn *readable, struct error *err);
+/* After its death, starts another in its place. */
+int monitor_respawn(struct error *err);
+/* Sends the monitor its first message. */
+int monitor_launch(const struct launch *launch, struct error *err);
+void launch_close(struct launch *launch);
 /* Returns the index of a descriptor, which the launch now owns; -1 for -1. */
 int launch_add_fd(struct launch *launch, int fd);
 /* The descriptor, or -1, stays the caller's. */
 void monitor_send(struct monitor_message message, int fd);
 /* A message that has only its type. */
 void monitor_order(enum monitor_type type);
+
+/* template_maker.c */
+
+struct template_plan {
+	struct monitor_config config;
+	int kernel_fd, initrd_fd;
+};
+
+/* Keeps of a sandbox's machine only what its kernel sees while it boots. Padding becomes zero. */
+void template_describe(const struct monitor_config *sandbox, struct monitor_config *blank);
+/* Writes the template to an empty file. It takes as long as a boot. A deadline of 0 is none. */
+int template_make(const struct template_plan *plan, int file_fd, uint64_t deadline_ns,
+		  struct error *err);
+/* Moves to where the monitor reads or writes the state. Sets errno. */
+int template_seek_state(int fd, uint64_t memory_bytes);
+
+/* warm.c: warm starts. None of this can fail a start. */
+
+/* Last, once the launch is complete: turns it into a template's restore, if there is one. */
+void warm_attach(struct launch *launch);
+/* Whether killing the monitor would start a cold boot in its place. */
+bool warm_may_fall_back(void);
+void warm_link_opened(void);
+void warm_guest_ready(void);
+/* After the loop, and then after the other processes have gone. */
+void warm_settle(void);
+void warm_finish(void);
 
 /* link.c: the connection that the guest's init opens to us. */
 

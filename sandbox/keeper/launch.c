@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/io.h"
 #include "common/kvm_device.h"
 #include "sandbox/images/disk_file.h"
 #include "sandbox/keeper/keeper.h"
@@ -67,12 +66,9 @@ int launch_machine(struct error *err)
 	    idle_attach(&launch, err) == 0 &&
 	    (launch.config.kvm_fd = launch_add_fd(&launch, kvm_open(err))) >= 0 &&
 	    console_attach(&launch, err) == 0) {
-		result = io_send_message(monitor.fd, &launch.config, sizeof(launch.config),
-					 launch.fds, launch.fd_count);
-		if (result < 0)
-			error_sys(err, "cannot start tinyvm-monitor");
+		warm_attach(&launch);
+		result = monitor_launch(&launch, err);
 	}
-	while (launch.fd_count)
-		close_fd(&launch.fds[--launch.fd_count]);
+	launch_close(&launch);
 	return result;
 }

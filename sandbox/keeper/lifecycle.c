@@ -21,6 +21,11 @@ static void on_boot_deadline(void *context)
 	struct error err;
 
 	(void)context;
+	if (warm_may_fall_back()) {
+		set_deadline(on_boot_deadline, keeper.spec.boot_timeout_ms * NS_PER_MS);
+		child_kill(&monitor.child);
+		return;
+	}
 	error_set(&err, ETIMEDOUT,
 		  "the guest was not ready after %s; check its kernel, or raise --boot-timeout",
 		  config_text(&keeper.config, SETTING(boot_timeout_ms)));
@@ -94,6 +99,7 @@ static void become_ready(void)
 	events_send(KEEPER_MILESTONE + TINYVM_READY, NULL);
 	if (keeper.persistent)
 		events_remark("the sandbox %s", keeper_is_restore() ? "was restored" : "started");
+	warm_guest_ready();
 }
 
 static void shut_down(enum state from)
@@ -225,6 +231,8 @@ static void describe_end(struct record *outcome)
 		record_add_number(outcome, KEEPER_LOST_WRITES_KEY, (uint64_t)keeper.lost_writes);
 	else if (is_unsynced())
 		record_add_switch(outcome, KEEPER_UNSYNCED_KEY, true);
+	if (keeper.ready_ns)
+		record_add(outcome, RECORD_TEXT, "start", keeper_start_name());
 	record_add_number(outcome, "ended", clock_ns(CLOCK_REALTIME) / NS_PER_S);
 	if (main_status)
 		record_add(outcome, RECORD_LITERAL, "main_status", main_status);
@@ -250,6 +258,7 @@ void lifecycle_finish(void)
 	AUTO_RECORD struct record outcome = {0};
 
 	link_catch_up();
+	warm_settle();
 	save_abandon();
 	control_close();
 	ports_close();
@@ -266,4 +275,5 @@ void lifecycle_finish(void)
 	close_fd(&monitor.fd);
 	children_reap(true);
 	report_usage();
+	warm_finish();
 }

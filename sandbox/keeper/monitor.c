@@ -17,6 +17,7 @@ static void on_death(struct error *cause)
 }
 
 struct monitor monitor = {.child.died = on_death, .fd = -1};
+static loop_fd_fn *on_readable;
 
 int launch_add_fd(struct launch *launch, int fd)
 {
@@ -24,6 +25,20 @@ int launch_add_fd(struct launch *launch, int fd)
 		return -1;
 	launch->fds[launch->fd_count] = fd;
 	return (int)launch->fd_count++;
+}
+
+void launch_close(struct launch *launch)
+{
+	while (launch->fd_count)
+		close_fd(&launch->fds[--launch->fd_count]);
+}
+
+int monitor_launch(const struct launch *launch, struct error *err)
+{
+	if (io_send_message(monitor.fd, &launch->config, sizeof(launch->config), launch->fds,
+			    launch->fd_count) < 0)
+		return error_sys(err, "cannot start tinyvm-monitor");
+	return 0;
 }
 
 void monitor_send(struct monitor_message message, int fd)
@@ -48,8 +63,15 @@ int monitor_spawn(loop_fd_fn *readable, struct error *err)
 	AUTO_CLOSE int theirs = ends[1];
 
 	monitor.fd = ends[0];
+	on_readable = readable;
 	if (setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
 	    loop_watch(&keeper.loop, ends[0], EPOLLIN, readable, NULL) < 0)
 		return error_sys(err, "cannot start tinyvm-monitor");
 	return child_start(&monitor.child, "tinyvm-monitor", NULL, &theirs, 1, err);
+}
+
+int monitor_respawn(struct error *err)
+{
+	loop_close(&keeper.loop, &monitor.fd);
+	return monitor_spawn(on_readable, err);
 }

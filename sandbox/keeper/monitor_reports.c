@@ -51,6 +51,10 @@ static void on_ended(struct monitor_ended *ended)
 	bool known = ended->reason < ARRAY_SIZE(endings) && endings[ended->reason][0];
 	struct error cause = {0};
 
+	if (warm_may_fall_back()) {
+		child_kill(&monitor.child);
+		return;
+	}
 	child_catch_up(&monitor.child);
 	if (!known && monitor.child.last.code)
 		cause = monitor.child.last;

@@ -2,6 +2,7 @@
  */
 #include <fcntl.h>
 #include <net/if.h>
+#include <netinet/ether.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -92,6 +93,14 @@ static void choose_mac(uint8_t mac[6])
 	mac[0] = 0x02;
 }
 
+static void describe_mac(struct buf *setup)
+{
+	struct ether_addr mac;
+
+	choose_mac(mac.ether_addr_octet);
+	put_pair(setup, "mac", ether_ntoa(&mac));
+}
+
 static int check_settings(struct error *err)
 {
 	const struct option_entry *const tap_only[] = {SETTING(ip), SETTING(gateway), SETTING(dns)};
@@ -132,6 +141,8 @@ void network_describe(struct buf *setup)
 	const char *ip = keeper.spec.ip;
 	AUTO_FREE char *address = ip ? strndup(ip, strcspn(ip, "/")) : NULL;
 
+	if (keeper.is_warm)
+		describe_mac(setup);
 	if (mode() == NET_TAP) {
 		put_pair(setup, "net", "tap");
 		put_pair(setup, "address", address);

@@ -129,7 +129,7 @@ void restore_go_on(void)
 	static bool done;
 	struct error err;
 
-	if (done || !keeper_is_restore() || !state_is_starting(keeper.state))
+	if (done || !(keeper_is_restore() || keeper.is_warm) || !state_is_starting(keeper.state))
 		return;
 	done = true;
 	/* Every helper has to be up before the hibernation can be given up for it. */

@@ -343,6 +343,8 @@ void storage_describe(struct buf *setup)
 	put_pair(setup, "root-bytes", root_is_grown ? number : NULL);
 	put_pair(setup, "keeps-disk", keeper.persistent ? "true" : NULL);
 	put_pair(setup, "must-grow", root_must_grow ? "true" : NULL);
+	snprintf(number, sizeof(number), "%zu", 1 + keeper.spec.disks.count);
+	put_pair(setup, "new-disks", keeper.is_warm ? number : NULL);
 }
 
 int storage_image(uint64_t *size_bytes)

@@ -18,11 +18,18 @@ enum net_mode {
 	NET_TAP,
 };
 
+enum start_mode {
+	START_MODE_AUTO,
+	START_MODE_COLD,
+	START_MODE_WARM,
+};
+
 /* A text is NULL, and a number 0, if the setting has neither a value nor a default. */
 struct spec {
 	/* The machine. */
 	const char *name, *image, *from, *kernel, *initrd, *cmdline, *cgroup;
 	uint64_t cpus, memory_bytes, disk_bytes, boot_timeout_ms, idle_pause_ms;
+	uint64_t start_mode; /* an enum start_mode */
 	struct texts disks, shares, hide, protect, unprotect;
 	bool rm, guest_pause;
 

@@ -9,6 +9,7 @@
 
 #include "common/monitor_proto.h"
 #include "common/rule.h"
+#include "sandbox/settings/spec.h"
 
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -245,6 +246,20 @@ int value_workdir(struct value *value, struct error *err)
 {
 	return *value->text == '/' ? 0
 				   : error_set(err, EINVAL, "give an absolute path in the guest");
+}
+
+int value_start_mode(struct value *value, struct error *err)
+{
+	static const char *const names[] = {
+		[START_MODE_AUTO] = "auto", [START_MODE_COLD] = "cold", [START_MODE_WARM] = "warm"};
+
+	for (value->number = 0; value->number < ARRAY_SIZE(names); value->number++) {
+		if (!strcasecmp(value->text, names[value->number])) {
+			buf_printf(&value->canonical, "%s", names[value->number]);
+			return 0;
+		}
+	}
+	return error_set(err, EINVAL, "write auto, cold or warm");
 }
 
 int value_net(struct value *value, struct error *err)

@@ -14,6 +14,7 @@
 #define STORE_SANDBOXES "sandboxes"
 #define STORE_SNAPSHOTS "snapshots"
 #define STORE_BASES "bases"
+#define STORE_TEMPLATES "templates"
 
 /* In a sandbox's directory. */
 #define STORE_SOCKET "control.sock"

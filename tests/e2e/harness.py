@@ -11,6 +11,7 @@ import tempfile
 import termios
 import time
 import unittest
+from pathlib import Path
 
 # A build folder, or a copy of one. tests/e2e/run.sh sets it.
 BUILD = os.environ["TINYVM_TEST_BUILD"]
@@ -22,7 +23,10 @@ SOURCE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file_
 # No test asserts on time. This only turns a hang into a failure, on the slowest host.
 PATIENCE = int(os.environ.get("TINYVM_PATIENCE", 600))
 # A small guest boots soonest, and a busy emulated host may be very slow.
-SMALL = ("--mem", "128M", "--boot-timeout", f"{PATIENCE}s")
+SMALL_MACHINE = ("--mem", "128M", "--boot-timeout", f"{PATIENCE}s")
+# With neither, the kind of start would depend on how soon a template gets made in the background.
+COLD, WARM = ("--start", "cold"), ("--start", "warm")
+SMALL = (*SMALL_MACHINE, *COLD)
 # A launcher. The suite may have been started in the background or under nohup.
 DEFAULT_SIGNALS = ("env", "--default-signal")
 
@@ -125,7 +129,7 @@ class Terminal:
 class Case(unittest.TestCase):
     """Each class has its own scratch folder and TINYVM_HOME, and ends with no sandbox left."""
 
-    shape = SMALL
+    shape = (*SMALL, *WARM)
 
     @classmethod
     def setUpClass(cls):
@@ -184,6 +188,10 @@ class Case(unittest.TestCase):
             file.truncate(size)
         return file.name
 
+    def stored_paths(self):
+        """All that is in the home's folders, but for the cache of templates."""
+        return [path for path in Path(self.home).glob("*/**/*") if path.parent.name != "templates"]
+
     def closed_at_end(self, thing):
         self.addCleanup(thing.close)
         return thing
@@ -224,4 +232,4 @@ class Case(unittest.TestCase):
 
 
 class QuickCase(Case):
-    shape = QUICK
+    shape = (*QUICK, *WARM)

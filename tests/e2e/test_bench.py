@@ -8,7 +8,7 @@ import signal
 from xml.etree import ElementTree
 
 import tiny_kernels
-from harness import IMAGE, KERNELS, PATIENCE, SMALL, TINYVM, Case, is_alive, wait_until
+from harness import IMAGE, KERNELS, PATIENCE, SMALL_MACHINE, TINYVM, Case, is_alive, wait_until
 
 ONCE = ("bench", "--quiet", "--runs", "1", "--warmup", "0", "--timeout", f"{PATIENCE}s")
 
@@ -21,7 +21,7 @@ class Bench(Case):
 
     def test_every_report_has_the_phases_the_kernel_and_the_label_as_text(self):
         label = '<a & "b">, é'
-        table = self.tinyvm(*ONCE, *SMALL, "--label", label, "--json=j", "--csv=c", "--svg=s", IMAGE).stdout
+        table = self.tinyvm(*ONCE, *SMALL_MACHINE, "--label", label, "--json=j", "--csv=c", "--svg=s", IMAGE).stdout
         with open(f"{KERNELS}/default/vmlinux", "rb") as kernel:
             digest = hashlib.sha256(kernel.read()).hexdigest()
         with open(f"{self.scratch}/j", "rb") as as_json, open(f"{self.scratch}/c", encoding="utf-8") as as_csv:

@@ -8,7 +8,7 @@ import signal
 import time
 from pathlib import Path
 
-from harness import BUILD, IMAGE, PATIENCE, QUICK, Case, is_alive, scaled, wait_until
+from harness import BUILD, COLD, IMAGE, PATIENCE, QUICK, WARM, Case, is_alive, scaled, wait_until
 
 ONE_LINE = rb"\Atinyvm: [^\n]+\n\Z"
 
@@ -41,7 +41,7 @@ class TidyCase(Case):
 class FailingHost(TidyCase):
     def test_running_out_of_descriptors_at_each_step_of_a_start_is_named(self):
         for limit in range(4, 100):
-            result = self.run_guest("echo hi", "--kernel", "min", "--name", "few", status=None,
+            result = self.run_guest("echo hi", "--kernel", "min", "--name", "few", *COLD, status=None,
                                     launcher=(*self.marked, f"--nofile={limit}"))
             if result.returncode == 0:
                 break
@@ -133,10 +133,10 @@ class Soak(TidyCase):
         kinds += [("--cpus", "2"), ("--share", "user:/work", "--allow", "api.test")]
         for number in range(int(os.environ.get("TINYVM_BOOTS", scaled(1, 500)))):
             result = self.run_guest(f"echo {number} >/file; cat /file -; exit {number % 100}", *kinds[number % len(kinds)],
-                                    input=b"in", status=number % 100, launcher=self.marked)
+                                    *(WARM if number % 3 else COLD), input=b"in", status=number % 100, launcher=self.marked)
             self.assertEqual((result.stdout, result.stderr), (f"{number}\nin".encode(), b""))
             if number % 50 == 49:
                 self.assert_tidy()
                 print(f"     {number + 1} boots", flush=True)
         self.assert_tidy()
-        self.assertEqual([path for path in Path(self.home).rglob("*") if not path.is_dir()], [])
+        self.assertEqual(self.stored_paths(), [])

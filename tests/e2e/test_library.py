@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import BUILD, IMAGE, PATIENCE, Case, is_alive, scaled, wait_until
 from private_host import PrivateHost
 
-SETTINGS = ("image", IMAGE, "mem", "128M", "kernel", "min", "boot-timeout", f"{10 * PATIENCE}s")
+SETTINGS = ("image", IMAGE, "mem", "128M", "kernel", "min", "start", "cold", "boot-timeout", f"{10 * PATIENCE}s")
 # Allocators keep a little. A leak of 16 bytes a command is more than this at the full count.
 SLACK_KIB = 64
 

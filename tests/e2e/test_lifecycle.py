@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from harness import IMAGE, PATIENCE, QUICK, QuickCase, is_alive, wait_until
+from harness import COLD, IMAGE, PATIENCE, QUICK, QuickCase, is_alive, wait_until
 
 
 def copy_image(path):
@@ -46,7 +46,7 @@ class Lifecycle(QuickCase):
         self.assertEqual((facts["reason"], facts["settings"]["cpus"], facts["settings"]["mem"]), ("killed", 2, "256M"))
 
         self.tinyvm("rm", "box")
-        self.assertEqual([path for path in Path(self.home).rglob("*") if path.parent != Path(self.home)], [])
+        self.assertEqual(self.stored_paths(), [])
 
     def test_wait_gives_the_status_of_the_command_that_run_started(self):
         self.tinyvm("run", "-d", "--name", "job", *QUICK, IMAGE, "--", "sh", "-c",
@@ -143,7 +143,7 @@ class Lifecycle(QuickCase):
         before = self.sh("based", check).stdout
         self.tinyvm("stop", "based")
         os.unlink(image)
-        self.assertEqual(self.tinyvm("prune").stdout, b"")
+        self.assertNotIn(b"bases", self.tinyvm("prune").stdout)
         self.tinyvm("start", "based")
         self.assertEqual(self.sh("based", check).stdout, before)
 
@@ -166,8 +166,9 @@ class Lifecycle(QuickCase):
             self.assert_refused(("run", "--disk", disk, IMAGE, "--", "true"), "in use")
 
     def test_prune_deletes_what_a_crash_left_and_nothing_else(self):
-        self.start_sandbox("--name", "kept")
-        crashed = self.start_sandbox()
+        self.tinyvm("prune")
+        self.start_sandbox("--name", "kept", *COLD)
+        crashed = self.start_sandbox(*COLD)
         pids = self.inspect(crashed)["pids"]
         os.kill(pids["keeper"], signal.SIGKILL)
         wait_until(lambda: not any(map(is_alive, pids.values())), "its processes to end")

@@ -19,7 +19,7 @@ from harness import PATIENCE, TINYVM, is_alive, scaled, wait_until
 from small_home import SmallHome
 from test_faults import read
 
-SHAPE = ("--mem", "64M", "--kernel", "min", "--boot-timeout", f"{PATIENCE}s")
+SHAPE = ("--mem", "64M", "--kernel", "min", "--start", "warm", "--boot-timeout", f"{PATIENCE}s")
 MIB = 1 << 20
 # A token is a file in /data that holds its own name. The word TOKEN stands for a new one.
 COMMANDS = {

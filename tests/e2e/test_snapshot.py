@@ -138,7 +138,7 @@ class Chains(Cloning):
         self.tinyvm("start", name)
         self.assertEqual(self.sh(name, "grep file /sums | md5sum -c | grep -c OK").stdout, b"%d\n" % length)
         self.tinyvm("rm", "-f", name)
-        self.assertEqual([files for _, _, files in os.walk(self.home) if files], [])
+        self.assertEqual(self.stored_paths(), [])
 
 
 class Busy(Cloning):

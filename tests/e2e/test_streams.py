@@ -6,11 +6,11 @@ import select
 import signal
 import time
 
-from harness import IMAGE, PATIENCE, QUICK, Case, scaled
+from harness import IMAGE, PATIENCE, QUICK, WARM, Case, scaled
 
 LINES = scaled(50000, 200000)
 SEQUENCE = b"".join(b"%d\n" % number for number in range(1, LINES + 1))
-RUN = ("run", *QUICK, IMAGE)
+RUN = ("run", *QUICK, *WARM, IMAGE)
 
 
 class Streams(Case):

@@ -3,19 +3,22 @@
 import json
 import re
 
-from harness import Case
+from harness import SMALL_MACHINE, Case
 
 PHASES = ["process_start", "vm_created", "kernel_loaded", "first_instruction", "init", "root_mounted",
           "agent_ready", "command_started", "status_returned", "last_process_gone"]
 
 
 class Timeline(Case):
+    shape = SMALL_MACHINE
+
     def test_the_json_has_each_phase_in_order_with_counters_and_initcalls(self):
         result = self.run_guest("echo out; exit 3", "--timeline=times.json", "--initcalls", status=3)
         self.assertEqual((result.stdout, result.stderr), (b"out\n", b""))
         with open(f"{self.scratch}/times.json") as file:
             report = json.load(file)
         self.assertEqual(list(report["phases_ns"]), PHASES)
+        self.assertEqual(report["start"], "cold")
         times = list(report["phases_ns"].values())
         self.assertEqual(times, sorted(times))
         self.assertIn(report["clock"], ("real time", "emulated wall time", "lab clock"))

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, IMAGE, PATIENCE, SMALL, Case
+from harness import BUILD, IMAGE, PATIENCE, SMALL_MACHINE, Case
 
 RELEASED = f"{BUILD}/tests/host/released"
 NOTES = "echo memory >/dev/shm/note; echo disk >/note"
@@ -18,7 +18,7 @@ class Released(Case):
     def start_released(self, name, *options):
         """A sandbox with notes in its memory and on its disk, whose main command waits for /dev/shm/end."""
         self.addCleanup(self.remove_sandboxes)
-        self.released("run", "-d", "--name", name, *SMALL, *options, IMAGE, "--", "sh", "-c",
+        self.released("run", "-d", "--name", name, *SMALL_MACHINE, *options, IMAGE, "--", "sh", "-c",
                       "echo early; until [ -e /dev/shm/end ]; do sleep 0.2; done; echo late; exit 7")
         self.released("exec", name, "--", "sh", "-c", NOTES)
 

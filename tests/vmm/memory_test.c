@@ -72,7 +72,7 @@ TEST(it_matches_a_model)
 		AUTO_CLOSE int sleep_fd = new_file(), saved_fd = -1;
 
 		for (int step = 0; step < 24; step++) {
-			unsigned choice = random_below(7);
+			unsigned choice = random_below(8);
 
 			if (choice < 4) {
 				write_at_random();
@@ -81,6 +81,10 @@ TEST(it_matches_a_model)
 			} else if (choice == 5) {
 				assert_int_equal(memory_update(&memory, sleep_fd, -1, used), 0);
 				assert_int_equal(memory_put_away(&memory, sleep_fd, used), 0);
+			} else if (choice == 6) {
+				size_t chunk = random_below(memory.chunk_count);
+
+				assert_int_equal(memory_copy_chunk(&memory, chunk), 0);
 			} else {
 				int fd = new_file();
 

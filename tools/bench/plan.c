@@ -129,6 +129,9 @@ static int add_tinyvm(struct bench *bench, const struct record *point,
 		record_add_all(&settings, "", record_reader(&versus->settings));
 	if (add_settings(series, request, &settings, err) < 0)
 		return -1;
+	/* A boot time is that of a cold start, unless the user asks for another. */
+	if (!request->boot && !tinyvm_config_get(series->config, "start", 0))
+		record_add(&series->words, RECORD_TEXT, "word", "--start=cold");
 	add_operands(series, request, named->image ? named->image : request->base.image);
 	series->headline = request->boot ? MEASURE_BOOT_MARKER : MEASURE_EXIT;
 	set_label(series, request,

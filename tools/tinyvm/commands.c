@@ -96,7 +96,7 @@ static const struct subcommand subcommands[] = {
 	 .members = snapshot_members},
 	{"image", "COMMAND ...", "Import, pull, export, list, inspect and delete images",
 	 .members = image_members},
-	{"prune", "", "Delete what crashes left behind, and unused copies of images",
+	{"prune", "", "Delete what crashes left behind, unused copies of images, and templates",
 	 .run = run_prune},
 	{"boot", "[OPTIONS] [IMAGE]", "Boot any kernel on a bare machine, with its console on the terminal",
 	 .run = run_boot, 0, 1, TINYVM_FOR_BOOT},

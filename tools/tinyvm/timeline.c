@@ -125,11 +125,17 @@ static void report_initcalls(const tinyvm_record *initcalls, struct record *json
 void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
 		     const tinyvm_record *initcalls, struct record *json)
 {
+	const char *start = answer_text(outcome, "start");
+
 	if (json) {
 		record_add(json, RECORD_TEXT, "clock", clock_name());
 		record_add_number(json, "origin_ns", call->started_ns);
 	}
 	report_phases(call, outcome, json);
+	if (*start && json)
+		record_add(json, RECORD_TEXT, "start", start);
+	else if (*start)
+		fprintf(stderr, "Start: %s\n", start);
 	report_group(outcome, "counters.", "KVM's counters:\n", json);
 	report_group(outcome, "usage.", "The host's processes:\n", json);
 	if (initcalls)
