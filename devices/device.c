@@ -3,7 +3,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/eventfd.h>
 
 void *guest_range(const struct guest_memory *memory, uint64_t address, uint64_t size_bytes)
 {
@@ -18,16 +17,9 @@ void *guest_range(const struct guest_memory *memory, uint64_t address, uint64_t 
 	return NULL;
 }
 
-int device_init(struct device *device, const struct device_ops *ops, const struct device_host *host,
-		struct error *err)
-{
-	*device = (struct device){ops, host, .irq_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-	return device->irq_fd < 0 ? error_sys(err, "cannot create an interrupt line") : 0;
-}
-
 void device_interrupt(struct device *device)
 {
-	eventfd_write(device->irq_fd, 1);
+	device->host->interrupt(device->host->context, device->line);
 }
 
 void device_warn(struct device *device, const char *format, ...)

@@ -28,6 +28,8 @@ struct device_host {
 	struct loop *loop;
 	void (*warn)(void *context, const char *text);
 	void *context;
+	/* One edge on a device's line. */
+	void (*interrupt)(void *context, uint32_t line);
 };
 
 struct device;
@@ -50,12 +52,10 @@ struct device_ops {
 struct device {
 	const struct device_ops *ops;
 	const struct device_host *host;
-	int irq_fd; /* an eventfd; each write is one edge */
+	uint32_t line; /* set by the machine, and meaningful only to it */
 	bool warned;
 };
 
-int device_init(struct device *device, const struct device_ops *ops, const struct device_host *host,
-		struct error *err);
 void device_interrupt(struct device *device);
 /* Tells the user, once in a device's life, so that a guest cannot fill a log. */
 void device_warn(struct device *device, const char *format, ...) PRINTF_LIKE(2);

@@ -1,22 +1,31 @@
-/* File I/O on an io_uring that can do nothing else. */
+/*
+ * File I/O on an io_uring that can do nothing else. The ring completes a cached read while it is
+ * submitted, except on tmpfs, where it hands every transfer to a thread. Those never wait for a
+ * disk, so they are made here instead.
+ */
 #include "devices/hostio.h"
 
 #include <liburing.h>
 #include <linux/falloc.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
 struct uring_io {
 	struct hostio io;
 	struct loop *loop;
 	struct io_uring ring;
-	size_t in_flight;
+	size_t in_flight; /* in the ring */
+	int tmpfs_fds[HOSTIO_MAX_FILES]; /* -1 for a file that is elsewhere */
+	struct hostio_op *for_tmpfs[HOSTIO_DEPTH];
+	size_t for_tmpfs_count;
 	/* The kernel may refuse a submission for lack of memory. */
 	struct loop_timer retry;
 };
 
-static void uring_submit(struct hostio *io, struct hostio_op *op)
+static void submit_to_ring(struct uring_io *uring, struct hostio_op *op)
 {
-	struct uring_io *uring = CONTAINER_OF(io, struct uring_io, io);
 	struct io_uring_sqe *sqe = io_uring_get_sqe(&uring->ring);
 	int file = (int)op->file;
 
@@ -46,12 +55,37 @@ static void uring_submit(struct hostio *io, struct hostio_op *op)
 	uring->in_flight++;
 }
 
+static void uring_submit(struct hostio *io, struct hostio_op *op)
+{
+	struct uring_io *uring = CONTAINER_OF(io, struct uring_io, io);
+
+	if (uring->tmpfs_fds[op->file] >= 0 && (op->kind == HOSTIO_READ || op->kind == HOSTIO_WRITE))
+		uring->for_tmpfs[uring->for_tmpfs_count++] = op;
+	else
+		submit_to_ring(uring, op);
+}
+
+/* Returns whether the ring has work. */
+static bool transfer_on_tmpfs(struct uring_io *uring)
+{
+	while (uring->for_tmpfs_count) {
+		struct hostio_op *op = uring->for_tmpfs[--uring->for_tmpfs_count];
+		ssize_t moved = (op->kind == HOSTIO_READ ? preadv : pwritev)(
+			uring->tmpfs_fds[op->file], op->data.parts, (int)op->data.count,
+			(off_t)op->offset);
+
+		op->result = moved < 0 ? -errno : moved;
+		op->done(op);
+	}
+	return uring->in_flight > 0;
+}
+
 static void uring_run(struct hostio *io, bool drain)
 {
 	struct uring_io *uring = CONTAINER_OF(io, struct uring_io, io);
 	struct io_uring_cqe *cqe;
 
-	while (uring->in_flight) {
+	while (transfer_on_tmpfs(uring)) {
 		/* Cached reads complete inside this call, and are reaped without a wake-up. */
 		if (drain || io_uring_sq_ready(&uring->ring))
 			io_uring_submit_and_wait(&uring->ring, drain);
@@ -116,6 +150,15 @@ static int restrict_and_enable(struct io_uring *ring, const int *files, size_t f
 	return 0;
 }
 
+/* A block device's node is on a tmpfs too. */
+static bool is_on_tmpfs(int fd)
+{
+	struct statfs fs;
+	struct stat info;
+
+	return fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && fstatfs(fd, &fs) == 0 && fs.f_type == TMPFS_MAGIC;
+}
+
 struct hostio *hostio_uring_create(struct loop *loop, const int *files, size_t file_count,
 				   struct error *err)
 {
@@ -132,6 +175,8 @@ struct hostio *hostio_uring_create(struct loop *loop, const int *files, size_t f
 	}
 	uring->io = (struct hostio){uring_submit, uring_run, uring_destroy};
 	uring->loop = loop;
+	for (size_t i = 0; i < file_count; i++)
+		uring->tmpfs_fds[i] = is_on_tmpfs(files[i]) ? files[i] : -1;
 	uring->retry = (struct loop_timer){.expired = on_retry, .context = &uring->io};
 	result = restrict_and_enable(&uring->ring, files, file_count);
 	if (result < 0)

@@ -281,7 +281,6 @@ static void serial_destroy(struct device *device)
 
 	loop_unwatch(device->host->loop, serial->fd);
 	loop_close(device->host->loop, &serial->timer_fd);
-	close_fd(&device->irq_fd);
 	buf_free(&serial->input);
 	buf_free(&serial->output);
 	free(serial);
@@ -309,8 +308,8 @@ struct device *serial_create(const struct device_host *host, int socket_fd, stru
 	serial->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	serial->regs.lcr = UART_LCR_WLEN8;
 	serial->regs.divisor_low = 1;
-	if (device_init(&serial->device, &serial_ops, host, err) < 0 ||
-	    loop_watch(host->loop, serial->timer_fd, EPOLLIN | EPOLLET, on_ready, serial) < 0 ||
+	serial->device = (struct device){.ops = &serial_ops, .host = host};
+	if (loop_watch(host->loop, serial->timer_fd, EPOLLIN | EPOLLET, on_ready, serial) < 0 ||
 	    loop_watch(host->loop, socket_fd, EPOLLIN | EPOLLOUT | EPOLLET, on_ready, serial) < 0) {
 		error_sys(err, "cannot create the serial port");
 		serial_destroy(&serial->device);

@@ -282,7 +282,6 @@ static void release(struct virtio *virtio)
 {
 	for (uint32_t i = 0; i < virtio->ops->queue_count; i++)
 		loop_close(virtio->device.host->loop, &virtio->queues[i].kick_fd);
-	close_fd(&virtio->device.irq_fd);
 	free(virtio);
 }
 
@@ -315,8 +314,9 @@ void *virtio_create(size_t size_bytes, const struct virtio_ops *ops, const struc
 		error_sys(err, "cannot create the %s device", ops->name);
 		return NULL;
 	}
-	int result = device_init(&virtio->device, &transport_ops, host, err);
+	int result = 0;
 
+	virtio->device = (struct device){.ops = &transport_ops, .host = host};
 	virtio->ops = ops;
 	virtio->offered_features = VIRTIO_FEATURE(VIRTIO_F_VERSION_1) |
 				   VIRTIO_FEATURE(VIRTIO_RING_F_INDIRECT_DESC) |

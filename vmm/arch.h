@@ -9,6 +9,7 @@ struct arch_layout {
 	uint64_t virtio_address; /* of the first window; the others follow it */
 	uint32_t virtio_irq;	 /* likewise */
 	uint32_t serial_irq;
+	uint32_t first_line; /* what KVM_IRQ_LINE calls the guest's interrupt 0 */
 };
 
 extern const struct arch_layout arch_layout;

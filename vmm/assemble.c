@@ -44,7 +44,8 @@ static void release_memory(void *context, uint8_t *host, size_t size_bytes)
 static int add_devices(struct vm *vm, const struct monitor_config *config, const int *fds,
 		       vsock_dial_fn *dial, struct error *err)
 {
-	if (bus_add_serial(vm, serial_create(&vm->host, fds[config->console_fd], err), err) < 0)
+	vm->host.interrupt = bus_interrupt;
+	if (bus_add_serial(vm, serial_create(&vm->host, fds[config->console_fd], err)) < 0)
 		return -1;
 	for (uint32_t i = 0; i < config->disk_count; i++) {
 		if (add_disk(vm, &config->disks[i], fds, err) < 0)

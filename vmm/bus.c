@@ -8,17 +8,22 @@
 /* The value that Firecracker's boot timer waits for. */
 #define BOOT_MARKER_VALUE 123
 
-static int connect_irq(struct vm *vm, const struct device *device, uint32_t irq, struct error *err)
+/* Not by irqfd, which reaches an I/O APIC only through a worker thread of the host's kernel. */
+void bus_interrupt(void *context, uint32_t line)
 {
-	struct kvm_irqfd line = {.fd = (uint32_t)device->irq_fd, .gsi = irq};
+	const struct vm *vm = context;
 
-	return ioctl(vm->fd, KVM_IRQFD, &line) < 0 ? error_sys(err, "KVM refuses an irqfd") : 0;
+	ioctl(vm->fd, KVM_IRQ_LINE, &(struct kvm_irq_level){.irq = line, .level = 1});
+	ioctl(vm->fd, KVM_IRQ_LINE, &(struct kvm_irq_level){.irq = line, .level = 0});
 }
 
-int bus_add_serial(struct vm *vm, struct device *serial, struct error *err)
+int bus_add_serial(struct vm *vm, struct device *serial)
 {
 	vm->serial = serial;
-	return serial ? connect_irq(vm, serial, arch_layout.serial_irq, err) : -1;
+	if (!serial)
+		return -1;
+	serial->line = arch_layout.first_line + arch_layout.serial_irq;
+	return 0;
 }
 
 int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err)
@@ -43,7 +48,8 @@ int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err)
 		if (ioctl(vm->fd, KVM_IOEVENTFD, &kick) < 0)
 			return error_sys(err, "KVM refuses an ioeventfd");
 	}
-	return connect_irq(vm, &virtio->device, arch_layout.virtio_irq + (uint32_t)index, err);
+	virtio->device.line = arch_layout.first_line + arch_layout.virtio_irq + (uint32_t)index;
+	return 0;
 }
 
 void bus_access(struct device *device, uint64_t offset, void *data, size_t size_bytes, bool write)

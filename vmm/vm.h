@@ -71,9 +71,11 @@ uint64_t vcpus_cpu_ns(const struct vm *vm);
 
 /* bus.c: where the devices are. */
 
-int bus_add_serial(struct vm *vm, struct device *serial, struct error *err);
-/* Accepts NULL with `err` set, so that a constructor's result can be passed straight in. */
+/* Both accept NULL, and then fail, so that a constructor's result can be passed straight in. */
+int bus_add_serial(struct vm *vm, struct device *serial);
 int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err);
+/* The devices' `interrupt`. */
+void bus_interrupt(void *context, uint32_t line);
 /* From a vCPU's thread, with the lock. `data` holds size_bytes, at most 8, little-endian. */
 void bus_access(struct device *device, uint64_t offset, void *data, size_t size_bytes, bool write);
 void bus_mmio(struct vm *vm, struct kvm_run *run);

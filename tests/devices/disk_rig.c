@@ -29,7 +29,7 @@ void rig_create(enum rig_mode mode)
 {
 	rig_destroy();
 	assert_ok(loop_init(&rig.loop, &check_err));
-	rig.files[DISK_IMAGE_FILE] = memfd_create("image", MFD_CLOEXEC);
+	rig.files[DISK_IMAGE_FILE] = open(".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	rig.files[DISK_LAYER_FILE] = memfd_create("layer", MFD_CLOEXEC);
 	rig.config = (struct disk_config){
 		.size_bytes = WINDOW_START + WINDOW_BYTES,

@@ -25,13 +25,20 @@ void driver_destroy(void)
 	driver = (struct driver){0};
 }
 
+static void note_interrupt(void *context, uint32_t line)
+{
+	(void)context;
+	(void)line;
+	driver.was_interrupted = true;
+}
+
 void driver_init(void)
 {
 	driver_destroy();
 	driver.ram = calloc(1, DRIVER_RAM_BYTES);
 	driver.host = (struct device_host){.memory.regions = {{0, DRIVER_RAM_BYTES, driver.ram}},
 					   .loop = &driver.loop,
-					   .warn = note_warning};
+					   .warn = note_warning, .interrupt = note_interrupt};
 	assert_ok(loop_init(&driver.loop, &check_err));
 }
 
@@ -111,6 +118,7 @@ void driver_migrate(struct device *fresh)
 	driver.device->ops->save(driver.device, &saved);
 	driver.device->ops->destroy(driver.device);
 	driver.device = fresh;
+	driver.was_interrupted = false;
 	struct reader state = {.data = buf_data(&saved), .size_bytes = buf_size(&saved)};
 
 	assert_ok(fresh->ops->restore(fresh, &state, &check_err));
@@ -206,7 +214,8 @@ void driver_run(void)
 
 bool driver_interrupted(void)
 {
-	eventfd_t count;
+	bool was_interrupted = driver.was_interrupted;
 
-	return eventfd_read(driver.device->irq_fd, &count) == 0;
+	driver.was_interrupted = false;
+	return was_interrupted;
 }

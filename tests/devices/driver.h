@@ -24,6 +24,7 @@ struct driver {
 	struct device *device;
 	uint64_t features;
 	struct driver_queue queues[VIRTIO_MAX_QUEUES];
+	bool was_interrupted;
 	unsigned warning_count;
 	char warning[256];
 };

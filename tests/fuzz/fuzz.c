@@ -224,3 +224,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 	REQUIRE(closed_fd_count() == before);
 	return 0;
 }
+
+void fuzz_ignore_interrupt(void *context, uint32_t line)
+{
+	(void)context;
+	(void)line;
+}

@@ -59,3 +59,4 @@ int fuzz_file(const char *path, struct reader bytes);
 void fuzz_empty(int parent_fd, const char *name);
 /* A number that changes when a file's contents, names or attributes do. */
 uint64_t fuzz_stamp(const char *path);
+void fuzz_ignore_interrupt(void *context, uint32_t line);

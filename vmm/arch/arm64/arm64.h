@@ -13,7 +13,8 @@
 #define ARM64_VIRTIO UINT64_C(0x50000000)
 #define ARM64_RAM UINT64_C(0x80000000)
 
-/* The device tree and irqfds both count shared interrupts from 0, which is the GIC's 32. */
+/* The device tree counts shared interrupts from 0, and the GIC from this. */
+#define ARM64_FIRST_SHARED_IRQ 32
 #define ARM64_SERIAL_IRQ 0
 #define ARM64_VIRTIO_IRQ 1
 

@@ -5,7 +5,7 @@
 
 /* The fewest that KVM allows, since the guest sets up each with several exits. */
 #define IRQ_COUNT 64
-#define PRIVATE_IRQ_COUNT 32
+#define PRIVATE_IRQ_COUNT ARM64_FIRST_SHARED_IRQ
 #define GICV2_MAX_CPUS 8
 
 _Static_assert(PRIVATE_IRQ_COUNT + ARM64_VIRTIO_IRQ + VM_MAX_DEVICES <= IRQ_COUNT,

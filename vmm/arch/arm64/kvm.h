@@ -14,7 +14,7 @@ uint64_t arm64_read_register(const struct vcpu *vcpu, uint64_t id);
 /* The number by which PSCI and the interrupt controller know the vCPU. */
 uint32_t arm64_affinity(const struct vcpu *vcpu);
 
-/* gic.c: after all vCPUs exist, and before any irqfd. */
+/* gic.c: after all vCPUs exist, and before any interrupt. */
 int arm64_start_gic(struct error *err);
 /* With the vCPUs parked. They set errno. */
 int arm64_save_gic(const struct vm *vm, struct buf *state);

@@ -15,6 +15,7 @@ const struct arch_layout arch_layout = {
 	.virtio_address = ARM64_VIRTIO,
 	.virtio_irq = ARM64_VIRTIO_IRQ,
 	.serial_irq = ARM64_SERIAL_IRQ,
+	.first_line = KVM_ARM_IRQ_TYPE_SPI << KVM_ARM_IRQ_TYPE_SHIFT | ARM64_FIRST_SHARED_IRQ,
 };
 
 unsigned long arch_machine_type(int kvm_fd)

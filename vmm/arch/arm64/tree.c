@@ -82,7 +82,7 @@ static void begin_range(struct writer *out, const char *kind, uint64_t address, 
 	put(out, "reg", range, sizeof(range));
 }
 
-/* A write to an irqfd is an edge. */
+/* Every device's interrupt is an edge. */
 static void put_interrupt(struct writer *out, uint32_t irq)
 {
 	const fdt32_t cells[] = {cpu_to_fdt32(SHARED), cpu_to_fdt32(irq),
