@@ -32,6 +32,14 @@ medians() {
 		| @tsv' "/out/$1.json" >>/out/figures.tsv
 }
 
+# hardware_costs NAME MEASURE adds what hardware charges for, and the lab clock hardly does.
+hardware_costs() {
+	jq -r --arg measure "$2" '.series[] | select(.measures.vm_exits.median)
+		| [$measure, .label, "\(.measures.vm_exits.median | round) VM exits, " +
+			"\(.measures.page_faults.median | round) page faults"]
+		| @tsv' "/out/$1.json" >>/out/figures.tsv
+}
+
 # guest_figures SUBJECT COMMAND... takes the lines "figure|MEASURE|VALUE" that a guest prints.
 guest_figures() {
 	local mark measure value

@@ -14,6 +14,7 @@ enlist 'microsandbox, no network' microsandbox_line 128M $image
 
 timed boot --label 'tinyvm, 128 MiB' --mem 128M --versus '--mem 1G' --label 'tinyvm, default 1 GiB' \
 	"${rivals[@]}" $image
-medians boot exit_ns 'Spawn to exit of true, 128 MiB (target: 60 ms, and 150 ms at the default shape)'
+medians boot exit_ns 'Spawn to exit of true, 128 MiB (target: 40 ms, and 150 ms at the default shape)'
 medians boot first_instruction_ns 'Spawn to the first guest instruction'
 medians boot last_process_gone_ns 'Spawn to the last process gone'
+hardware_costs boot 'The cost of a cold start on hardware'

@@ -5,7 +5,7 @@
 . /bench/figures.sh
 
 dd if=/dev/zero of=/tmp/disk.raw bs=1M count="$MIB" 2>/dev/null
-guest_figures tinyvm tinyvm run --mem 512M --disk /tmp/disk.raw /images/tools.img -- sh /bench/disk.sh "$MIB"
+guest_figures tinyvm tinyvm run --start cold --mem 512M --disk /tmp/disk.raw /images/tools.img -- sh /bench/disk.sh "$MIB"
 for aio in threads io_uring; do
 	have qemu-system-x86_64 || break
 	DRAIN=1 qemu_line "$(lean_qemu)" "$KERNELS/default/vmlinux" 512M /images/tools.img \

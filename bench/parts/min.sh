@@ -9,5 +9,6 @@ rivals=()
 enlist_qemu 'QEMU microvm, no network' min 128M /images/boot.img -M pic=on
 enlist 'Firecracker, no network' firecracker_line min 128M /images/boot.img
 timed min --kernel min --mem 128M "${rivals[@]}" /images/boot.img
-medians min init_ns 'min kernel: spawn to init (target: 25 ms)'
+medians min init_ns 'min kernel: spawn to init (target: 20 ms)'
 medians min exit_ns 'min kernel: spawn to exit of true'
+hardware_costs min 'min kernel: the cost of a cold start on hardware'

@@ -29,7 +29,7 @@ start_server() {
 
 # Into a reader, as the TCP stream goes into the server.
 measure_output() {
-	tinyvm run --detach --rm --name output --mem 512M /images/tools.img >/dev/null
+	tinyvm run --start cold --detach --rm --name output --mem 512M /images/tools.img >/dev/null
 	RUNS=$(((RUNS + 2) / 3)) timed output --no-phases --command \
 		"bash -o pipefail -c 'tinyvm exec output -- bench-flood $((MIB * 2)) | dd of=/dev/null bs=128k'" \
 		--label 'tinyvm exec'
@@ -40,7 +40,7 @@ measure_output() {
 }
 
 start_server
-guest_figures tinyvm tinyvm run --mem 512M /images/tools.img -- sh /bench/net.sh $SERVER "$MIB"
+guest_figures tinyvm tinyvm run --start cold --mem 512M /images/tools.img -- sh /bench/net.sh $SERVER "$MIB"
 if have qemu-system-x86_64; then
 	DRAIN=1 qemu_line qemu-system-x86_64 "$KERNELS/default/vmlinux" 512M /images/tools.img \
 		"sh /bench/bare.sh net $SERVER $MIB" "${QEMU_NET[@]}"

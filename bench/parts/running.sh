@@ -23,7 +23,7 @@ pause_times() {
 
 measure_tinyvm() {
 	local name pid
-	tinyvm run --detach --rm --name running --mem 128M /images/boot.img >/dev/null
+	tinyvm run --start cold --detach --rm --name running --mem 128M /images/boot.img >/dev/null
 	trap 'tinyvm kill running' EXIT
 	tinyvm exec running -- sleep 2
 	pause_times 'tinyvm, through libtinyvm' tinyvm running

@@ -14,10 +14,10 @@ fill_share() {
 # The guests read the archives as raw disks, which keeps them off the file system being measured.
 archives=(--disk /images/files.tar:ro --disk /images/git.tar:ro)
 
-guest_figures "tinyvm, the guest's own disk" tinyvm run "${archives[@]}" --disk-size 16G /images/tools.img -- \
+guest_figures "tinyvm, the guest's own disk" tinyvm run --start cold "${archives[@]}" --disk-size 16G /images/tools.img -- \
 	sh /bench/share.sh /mnt
 fill_share
-guest_figures 'tinyvm, share' tinyvm run "${archives[@]}" --share /tmp/share:/mnt /images/tools.img -- \
+guest_figures 'tinyvm, share' tinyvm run --start cold "${archives[@]}" --share /tmp/share:/mnt /images/tools.img -- \
 	sh /bench/share.sh /mnt
 if have qemu-system-x86_64; then
 	DRAIN=1 qemu_line qemu-system-x86_64 /opt/9p/vmlinux 1G /images/tools.img 'sh /bench/bare.sh share /mnt' \

@@ -20,18 +20,18 @@ footprint_kib() {
 measure_restore() {
 	local mem commands=()
 	for mem in 128M 2G; do
-		tinyvm run --detach --rm --name origin --mem $mem $image >/dev/null
+		tinyvm run --start cold --detach --rm --name origin --mem $mem $image >/dev/null
 		tinyvm exec origin -- true
 		tinyvm snapshot create origin "saved-$mem" >/dev/null
 		tinyvm kill origin
 		commands+=(--command "tinyvm run --from saved-$mem -- true" --label "tinyvm, $mem")
 	done
 	timed restore --no-phases "${commands[@]}"
-	medians restore exit_ns 'Spawn to exit of true, from a snapshot (target: 25 ms)'
+	medians restore exit_ns 'Spawn to exit of true, from a snapshot (target: 12 ms)'
 }
 
 measure_wake() {
-	tinyvm run --detach --rm --name sleeper --mem 128M --idle-pause 1s $image >/dev/null
+	tinyvm run --start cold --detach --rm --name sleeper --mem 128M --idle-pause 1s $image >/dev/null
 	timed wake --no-phases --command 'tinyvm exec sleeper -- true' --label tinyvm --prepare \
 		"sh -c 'until tinyvm inspect --json sleeper | jq -e \".state == \\\"idle\\\"\"; do sleep 1; done'"
 	medians wake exit_ns 'exec of true in an idle-paused sandbox (target: 25 ms)'
@@ -68,5 +68,5 @@ measure_return() {
 measure_restore
 measure_wake
 measure_clones
-measure_return 'tinyvm, booted' --mem 2G $image
+measure_return 'tinyvm, booted' --start cold --mem 2G $image
 measure_return 'tinyvm, restored' --from saved-2G
