@@ -9,12 +9,11 @@
  * with each option and its value as two arguments. The other end, in blocking mode, is
  * FS_SOCKET_FD. Share N, counted from 0 in the order of the arguments, is the directory open on
  * FS_FIRST_SHARE_FD + N; O_PATH will do. PATH is its realpath(3). It names the share in messages,
- *and lets a pattern such as .git/hooks match when .git itself is shared.
+ * and lets a pattern such as .git/hooks match when .git itself is shared.
  *
  * Landlock ties a server to the directories that it started with. If the host puts another
- *directory at a PATH, the server writes its table and the requests that it has not answered to the
- *file that
- * --handover gives, and exits with FS_HANDOVER_STATUS. The keeper then starts a new server, which
+ * directory at a PATH, the server writes its table and the requests that it has not answered to
+ * the handover file, and exits with FS_HANDOVER_STATUS. The keeper then starts a new server, which
  * reads that file before the socket.
  *
  * Patterns apply to every share. The default protections come first and the last protect or
@@ -49,8 +48,9 @@
 
 /*
  * The device sends this before each FUSE request, so that framing never rests on what the guest
- * wrote. Requests are answered in order, each by one FUSE reply that its own fuse_out_header
- * measures. A request with no room for that header gets no reply.
+ * wrote. Each request is answered by one FUSE reply, whose fuse_out_header measures it and has the
+ * request's id. Only the reply to a sync may come out of order. A request with no room for that
+ * header gets no reply.
  */
 struct fs_frame {
 	uint32_t request_bytes;

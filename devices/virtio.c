@@ -60,7 +60,7 @@ static void virtio_resume(struct device *device)
 
 	virtio->quiesced = false;
 	kick_all(virtio);
-	/* An edge that was still on its way to the interrupt controller is in no saved state. */
+	/* The first release could save a machine while an edge was still on its way. */
 	if (virtio->interrupt_status)
 		device_interrupt(device);
 }
@@ -157,7 +157,9 @@ static void virtio_write(struct device *device, uint64_t offset, size_t size_byt
 		virtio->queue_select = value;
 		break;
 	case VIRTIO_MMIO_QUEUE_NOTIFY:
-		if (value < virtio->ops->queue_count)
+		if (value < virtio->ops->queue_count && virtio->ops->is_notified_in_place)
+			on_kick(&virtio->queues[value], 0);
+		else if (value < virtio->ops->queue_count)
 			virtq_kick(&virtio->queues[value]);
 		break;
 	case VIRTIO_MMIO_INTERRUPT_ACK:

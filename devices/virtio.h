@@ -22,6 +22,11 @@ struct virtio_ops {
 	/* The queue may have new requests. Also called for each queue at start and at resume. */
 	void (*notify)(struct virtio *virtio, uint32_t queue_index);
 	/* The rest are optional. */
+	/*
+	 * `notify` runs on the vCPU that asks, which saves waking the loop. It suits a device whose
+	 * driver waits for each answer. It may not start a timer of the loop's.
+	 */
+	bool is_notified_in_place;
 	/* Returns once every popped request is pushed or put back. Nothing can be popped meanwhile.
 	 */
 	void (*quiesce)(struct virtio *virtio);

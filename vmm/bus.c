@@ -26,15 +26,11 @@ int bus_add_serial(struct vm *vm, struct device *serial)
 	return 0;
 }
 
-int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err)
+/* KVM then signals the loop itself, and the vCPU goes on without leaving the kernel. */
+static int route_kicks(const struct vm *vm, size_t index, struct error *err)
 {
-	size_t index = vm->virtio_count;
+	const struct virtio *virtio = vm->virtio[index];
 
-	if (!virtio)
-		return -1;
-	if (index == VM_MAX_DEVICES)
-		return error_set(err, ENOSPC, "a machine has at most %d devices", VM_MAX_DEVICES);
-	vm->virtio[vm->virtio_count++] = virtio;
 	for (uint32_t queue = 0; queue < virtio->ops->queue_count; queue++) {
 		struct kvm_ioeventfd kick = {
 			.datamatch = queue,
@@ -48,8 +44,20 @@ int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err)
 		if (ioctl(vm->fd, KVM_IOEVENTFD, &kick) < 0)
 			return error_sys(err, "KVM refuses an ioeventfd");
 	}
-	virtio->device.line = arch_layout.first_line + arch_layout.virtio_irq + (uint32_t)index;
 	return 0;
+}
+
+int bus_add_virtio(struct vm *vm, struct virtio *virtio, struct error *err)
+{
+	size_t index = vm->virtio_count;
+
+	if (!virtio)
+		return -1;
+	if (index == VM_MAX_DEVICES)
+		return error_set(err, ENOSPC, "a machine has at most %d devices", VM_MAX_DEVICES);
+	vm->virtio[vm->virtio_count++] = virtio;
+	virtio->device.line = arch_layout.first_line + arch_layout.virtio_irq + (uint32_t)index;
+	return virtio->ops->is_notified_in_place ? 0 : route_kicks(vm, index, err);
 }
 
 void bus_access(struct device *device, uint64_t offset, void *data, size_t size_bytes, bool write)

@@ -136,10 +136,9 @@ int fs_op_write(struct fs_request *request)
 
 int fs_op_fsync(struct fs_request *request)
 {
-	int fd = request->handle->fd;
-
-	return fs_result(request->in.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC ? fdatasync(fd)
-									      : fsync(fd));
+	request->server->due_sync = (struct fs_sync){
+		request->handle->fd, request->in.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC};
+	return 0;
 }
 
 int fs_op_fallocate(struct fs_request *request)

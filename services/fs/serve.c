@@ -4,8 +4,8 @@
 #include <linux/fuse.h>
 #include <string.h>
 
-#include "common/io.h"
 #include "services/fs/handover.h"
+#include "services/fs/sender.h"
 #include "services/fs/table.h"
 
 #define BATCH_BYTES (64 * KIB)
@@ -13,13 +13,14 @@
 struct stream {
 	int fd;
 	struct buf in, out;
+	struct fs_sender sender;
 };
 
 static int flush(struct stream *stream)
 {
 	size_t size = buf_size(&stream->out);
 
-	if (size && io_send_all(stream->fd, buf_data(&stream->out), size) < 0)
+	if (size && fs_send(&stream->sender, buf_data(&stream->out), size) < 0)
 		return -1;
 	buf_consume(&stream->out, size);
 	return 0;
@@ -69,8 +70,17 @@ static int answer(struct fs_server *server, struct stream *stream, struct reader
 
 	if (!reply)
 		return -1;
-	stream->out.end +=
+	size_t reply_bytes =
 		fs_server_handle(server, request.data, request.size_bytes, reply, reply_room_bytes);
+
+	if (reply_bytes && server->due_sync.fd >= 0) {
+		struct fuse_out_header header;
+
+		memcpy(&header, reply, sizeof(header));
+		fs_send_after_sync(&stream->sender, server->due_sync, header);
+		return 0;
+	}
+	stream->out.end += reply_bytes;
 	if (server->hold_until_ns)
 		sleep_until(server->hold_until_ns);
 	return buf_size(&stream->out) >= BATCH_BYTES ? flush(stream) : 0;
@@ -110,7 +120,7 @@ static int serve_one(struct fs_server *server, struct stream *stream)
 
 int fs_serve(struct fs_server *server, int socket_fd, struct error *err)
 {
-	struct stream stream = {.fd = socket_fd};
+	struct stream stream = {.fd = socket_fd, .sender = {socket_fd, PTHREAD_MUTEX_INITIALIZER}};
 	int result = fs_handover_read(server, &stream.in);
 
 	while (!result)
@@ -119,6 +129,7 @@ int fs_serve(struct fs_server *server, int socket_fd, struct error *err)
 		result = errno == EPIPE || errno == ECONNRESET
 				 ? 0
 				 : error_sys(err, "cannot serve the guest");
+	fs_await_syncs(&stream.sender);
 	buf_free(&stream.in);
 	buf_free(&stream.out);
 	return result;

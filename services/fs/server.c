@@ -301,6 +301,7 @@ size_t fs_server_handle(struct fs_server *server, const void *request_data, size
 	};
 
 	server->hold_until_ns = 0;
+	server->due_sync.fd = -1;
 	header.error = dispatch(&request);
 	if (!answered)
 		return 0;

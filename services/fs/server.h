@@ -40,6 +40,11 @@ struct fs_callers {
 	uint64_t caching_seen_ns;
 };
 
+struct fs_sync {
+	int fd; /* -1 if there is none */
+	bool only_data;
+};
+
 struct fs_server {
 	struct fs_rules rules;
 	struct fs_share shares[FS_MAX_SHARES];
@@ -55,6 +60,8 @@ struct fs_server {
 	int own_fds;					/* /proc/self/fd */
 	/* The reply just made should not reach the guest before this now_ns(), or 0. */
 	uint64_t hold_until_ns;
+	/* The reply just made is that of a sync, which the caller has yet to carry out. */
+	struct fs_sync due_sync;
 	char paths[2][FS_MAX_PATH_BYTES];
 };
 

@@ -62,9 +62,15 @@ static size_t drain(void)
 	return size;
 }
 
+static struct fuse_in_header *request_header(void)
+{
+	return (struct fuse_in_header *)request;
+}
+
+/* To the request that is in the buffer. */
 static void send_reply_header(uint32_t length)
 {
-	struct fuse_out_header header = {.len = length};
+	struct fuse_out_header header = {.len = length, .unique = request_header()->unique};
 
 	assert_int_equal(write(server_fd, &header, sizeof(header)), sizeof(header));
 }
@@ -106,6 +112,49 @@ TEST(a_forget_finishes_at_once_and_travels_with_the_next_request)
 	assert_int_equal(drain(), 0);
 	offer(REQUESTS, HEADER_BYTES, 16);
 	assert_int_equal(drain(), 2 * (sizeof(struct fs_frame) + HEADER_BYTES));
+}
+
+TEST(a_close_is_answered_by_the_device_and_sent_at_once)
+{
+	struct fs_frame frame = {HEADER_BYTES, 0};
+	struct fuse_out_header answer = {.len = 16, .unique = 7};
+
+	*request_header() = (struct fuse_in_header){.opcode = FUSE_RELEASE, .unique = 7};
+	offer(REQUESTS, HEADER_BYTES, 16);
+	assert_int_equal(used(REQUESTS)->idx, 1);
+	assert_memory_equal(reply, &answer, sizeof(answer));
+	assert_int_equal(drain(), sizeof(frame) + HEADER_BYTES);
+	assert_memory_equal(wire, &frame, sizeof(frame));
+}
+
+TEST(any_number_of_requests_overtake_one_that_waits)
+{
+	uint16_t count = FS_DEVICE_MAX_PENDING + 10;
+
+	request_header()->unique = 1000;
+	offer(REQUESTS, HEADER_BYTES, 16);
+	for (uint16_t i = 0; i < count; i++) {
+		request_header()->unique = i;
+		offer(REQUESTS, HEADER_BYTES, 16);
+		send_reply_header(16);
+		drain();
+		assert_int_equal(used(REQUESTS)->idx, i + 1);
+		assert_int_not_equal(used(REQUESTS)->ring[i].id, 0);
+	}
+	request_header()->unique = 1000;
+	send_reply_header(16);
+	drain();
+	assert_int_equal(used(REQUESTS)->idx, count + 1);
+	assert_int_equal(used(REQUESTS)->ring[count].id, 0);
+}
+
+TEST(a_reply_to_no_request_ends_the_relay)
+{
+	offer(REQUESTS, HEADER_BYTES, 16);
+	request_header()->unique = 1;
+	send_reply_header(16);
+	driver_run();
+	expect_failed(1);
 }
 
 TEST(requests_past_the_cap_wait_in_the_guests_queue)

@@ -55,6 +55,19 @@ class Intercepted(QuickCase):
             self.assertEqual(self.ask("wait"), "synced")
         self.assertEqual(self.finish(), b"")
 
+    def test_a_shares_slow_sync_holds_up_no_other_request_and_its_result_arrives(self):
+        self.start_shell("--kernel", "default", "--share", "user:/shared")
+        held = queue.Queue()
+        self.on_sync(held.put)
+        self.tell("cd /shared; echo data >slow; sync -d slow &")
+        call = held.get(timeout=PATIENCE)
+        self.assertEqual(self.ask("for n in $(seq 20); do echo $n >other$n; done; cat other20"), "20")
+        self.calls.handler = self.calls.allow
+        self.calls.answer(call, error=errno.ENOSPC)
+        self.assertIn("No space left", self.ask("wait"))
+        self.assertEqual(self.ask("sync -d slow; echo $?"), "0")
+        self.assertEqual(self.finish(), b"")
+
     def test_a_failed_sync_reaches_the_guest_and_is_never_forgotten(self):
         write = "echo $(echo data | dd of=/dev/vdb conv=fsync status=none 2>&1)"
         self.start_shell()
