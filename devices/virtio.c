@@ -16,6 +16,7 @@ static struct virtio *virtio_of(struct device *device)
 void virtio_interrupt(struct virtio *virtio, uint32_t reason)
 {
 	virtio->interrupt_status |= reason;
+	virtio->unread_interrupts |= reason;
 	device_interrupt(&virtio->device);
 }
 
@@ -163,7 +164,7 @@ static void virtio_write(struct device *device, uint64_t offset, size_t size_byt
 			virtq_kick(&virtio->queues[value]);
 		break;
 	case VIRTIO_MMIO_INTERRUPT_ACK:
-		virtio->interrupt_status &= ~value;
+		virtio->interrupt_status &= ~value | virtio->unread_interrupts;
 		break;
 	case VIRTIO_MMIO_STATUS:
 		write_status(virtio, value);
@@ -195,6 +196,7 @@ static uint32_t read_register(struct virtio *virtio, uint64_t offset)
 	case VIRTIO_MMIO_QUEUE_READY:
 		return queue && queue->ready;
 	case VIRTIO_MMIO_INTERRUPT_STATUS:
+		virtio->unread_interrupts = 0;
 		return virtio->interrupt_status;
 	case VIRTIO_MMIO_STATUS:
 		return virtio->status;

@@ -59,6 +59,11 @@ int vm_create(struct vm *vm, int kvm_fd, uint32_t cpu_count, uint64_t memory_byt
 		if (vcpu_create(vm, &vm->vcpus[vm->vcpu_count], err) < 0)
 			return -1;
 	}
+	int ring_page = ioctl(kvm_fd, KVM_CHECK_EXTENSION, KVM_CAP_COALESCED_MMIO);
+
+	if (ring_page > 0)
+		vm->deferred = (void *)((uint8_t *)vm->vcpus[0].run +
+					(size_t)ring_page * vm->memory.page_bytes);
 	return arch_configure_vcpus(vm, err);
 }
 

@@ -34,6 +34,7 @@ struct vm {
 	struct virtio *virtio[VM_MAX_DEVICES];
 	size_t virtio_count;
 	struct virtio *vsock;
+	struct kvm_coalesced_mmio_ring *deferred; /* writes that KVM holds for us; may be NULL */
 	struct iovec device_tree; /* if it has one; at most MONITOR_DEVICE_TREE_BYTES */
 
 	struct vcpu vcpus[MONITOR_MAX_CPUS];

@@ -137,9 +137,21 @@ TEST(registers_ignore_any_width_but_four_bytes)
 	assert_int_equal(driver.device->ops->read(driver.device, VIRTIO_MMIO_STATUS, 8), 0);
 }
 
+TEST(a_late_acknowledgement_leaves_an_interrupt_that_was_raised_after_the_read)
+{
+	virtio_interrupt(virtio, VIRTIO_MMIO_INT_VRING);
+	assert_int_equal(driver_get(VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_VRING);
+	virtio_interrupt(virtio, VIRTIO_MMIO_INT_VRING);
+	driver_set(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING);
+	assert_int_equal(driver_get(VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_VRING);
+	driver_set(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING);
+	assert_int_equal(driver_get(VIRTIO_MMIO_INTERRUPT_STATUS), 0);
+}
+
 TEST(an_acknowledgement_clears_only_its_own_reason)
 {
 	virtio_interrupt(virtio, VIRTIO_MMIO_INT_VRING | VIRTIO_MMIO_INT_CONFIG);
+	driver_get(VIRTIO_MMIO_INTERRUPT_STATUS);
 	driver_set(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING);
 	assert_int_equal(driver_get(VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_CONFIG);
 }
