@@ -2,20 +2,21 @@
 
 PARTS ?= boot
 BENCH := $(BUILD)/bench
-BENCH_NEEDS := $(BENCH)/bench-init $(BENCH)/bench-flood $(BENCH)/pause \
-	$(if $(filter all share,$(PARTS)),$(BENCH)/9p/vmlinux)
+BENCH_NEEDS := $(addprefix $(BENCH)/,bench-init bench-flood bench-stall pause firecracker_snapshot) \
+	$(if $(filter all agent,$(PARTS)),rootfs.img)
 
 $(BENCH)/bench-%: bench/%.c
 	@mkdir -p $(@D)
 	$(call say,CC)$(GUEST_CC) $(LANGUAGE) $(WARNINGS) -Os -static -s -o $@ $<
 
-$(BENCH)/pause: $(call objects,bench/pause.c tools/bench/stats.c) $(LIB)/libtinyvm.a $(OBJ)/common.a
+$(BENCH)/pause: $(call objects,bench/pause.c bench/peer_api.c tools/bench/stats.c) $(LIB)/libtinyvm.a $(OBJ)/common.a
 	@mkdir -p $(@D)
 	$(call say,LD)$(CC) $(LINK) -o $@ $^ -linih -ljansson -lm
 
-$(BENCH)/9p/vmlinux: $(SHARE)/kernels/default/vmlinux bench/9p.config
-	$(call say,KERN)tools/dev/build/kernel.sh $(@D) \
-		$(FRAGMENTS_default:%=guest-kernel-config/%.config) bench/9p.config
+# Static like tinyvm, since its own start counts in a restore's time.
+$(BENCH)/firecracker_snapshot: $(call objects,bench/firecracker_snapshot.c bench/peer_api.c) $(OBJ)/common.a
+	@mkdir -p $(@D)
+	$(call say,LD)$(CC) $(LINK) -o $@ $^ -static-pie
 
 .PHONY: bench
 bench:

@@ -8,7 +8,7 @@ have() { type -P "$1" >/dev/null; }
 
 list_peers() {
 	local entry program
-	for entry in QEMU:qemu-system-x86_64 kvmtool:lkvm Firecracker:firecracker microsandbox:msb; do
+	for entry in QEMU:qemu-system-x86_64 kvmtool:lkvm Firecracker:firecracker microsandbox:msb virtiofsd:virtiofsd; do
 		program=${entry#*:}
 		if have "$program"; then
 			figure Peers "${entry%:*}" "$("$program" --version 2>&1 | head -n 1)"
@@ -29,7 +29,7 @@ qemu_line() {
 		"${@:6}")
 }
 
-# Debian also builds QEMU with the microvm machine alone. It starts sooner, but has no libslirp or 9p.
+# Debian also builds QEMU with the microvm machine alone. It starts sooner, but has no libslirp.
 lean_qemu() { type -P qemu-system-x86_64-microvm || echo qemu-system-x86_64; }
 
 # shellcheck disable=SC2034 # the parts use it

@@ -46,7 +46,7 @@ add_base() {
 	add_programs "$root" bash jq ldconfig
 	cp -r "$here" "$root/bench"
 	cp -a "$build"/{bin,libexec,share} "$root/opt/tinyvm"
-	cp "$build/bench/pause" "$root/opt/tinyvm/bin"
+	cp "$build"/bench/{pause,firecracker_snapshot} "$root/opt/tinyvm/bin"
 	for program in "$build"/libexec/tinyvm/* "$build/bench/pause"; do
 		add_libraries "$root" "$program"
 	done
@@ -85,13 +85,13 @@ add_microsandbox() {
 
 add_peers() {
 	local name
-	for name in ${PEERS-qemu kvmtool firecracker microsandbox}; do
+	for name in ${PEERS-qemu kvmtool firecracker microsandbox virtiofsd}; do
 		case $name in
 		qemu) add_qemu ;;
 		kvmtool) ! type -P lkvm >/dev/null || add_programs "$root" lkvm ;;
-		firecracker) ! type -P firecracker >/dev/null || add_programs "$root" firecracker ;;
+		firecracker | virtiofsd) ! type -P "$name" >/dev/null || add_programs "$root" "$name" ;;
 		microsandbox) add_microsandbox ;;
-		*) echo "make bench: PEERS has '$name'; use qemu, kvmtool, firecracker or microsandbox" >&2 && exit 1 ;;
+		*) echo "make bench: PEERS has '$name'; use qemu, kvmtool, firecracker, microsandbox or virtiofsd" >&2 && exit 1 ;;
 		esac
 	done
 }
@@ -121,7 +121,7 @@ add_repository() (
 
 add_images() {
 	local overlay=$root/tmp/overlay make_image=$here/../tools/dev/build/busybox-image.sh
-	install -D -t "$overlay/sbin" "$build"/bench/bench-{init,flood}
+	install -D -t "$overlay/sbin" "$build"/bench/bench-{init,flood,stall}
 	"$make_image" "$root/images/boot.img" "$overlay"
 	install -D "$root/bin/busybox" "$root/tmp/initramfs/bin/true"
 	install -D -t "$root/tmp/initramfs/sbin" "$build/bench/bench-init"
@@ -138,11 +138,21 @@ add_images() {
 	rm -rf "$overlay" "$root/tmp/initramfs"
 }
 
+# The agent's image, and the tests' mock of its API with the Python that runs it.
+add_agent() {
+	local library module
+	cp --sparse=always "$here/../rootfs.img" "$root/images/agent.img"
+	cp -r "$here"/../tests/{agent/mock_api.py,e2e/mocks} "$root/bench"
+	library=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
+	cp -rL --parents /usr/bin/python3 "$library" "$root"
+	for module in /usr/bin/python3 "$library"/lib-dynload/*.so; do
+		add_libraries "$root" "$module"
+	done
+}
+
 add_base
 add_peers
 add_images
 ! wants net || add_programs "$root" ip iperf3 nsenter unshare
-if wants share; then
-	install -D "$build/bench/9p/vmlinux" "$root/opt/9p/vmlinux"
-	add_repository "$root/images"
-fi
+! wants share || add_repository "$root/images"
+! wants agent || add_agent

@@ -230,8 +230,8 @@ static void settle(struct fs_device *fs)
 {
 	bool reopened;
 
-	if (!fs->broken &&
-	    (fs->send_blocked || fs->pending_count || fs->has_close || buf_size(&fs->out) >= LAZY_BYTES))
+	if (!fs->broken && (fs->send_blocked || fs->pending_count || fs->has_close ||
+			    buf_size(&fs->out) >= LAZY_BYTES))
 		transmit(fs);
 	update_watch(fs);
 	reopened = fs->throttled && has_room(fs);

@@ -16,7 +16,7 @@ struct uring_io {
 	struct hostio io;
 	struct loop *loop;
 	struct io_uring ring;
-	size_t in_flight; /* in the ring */
+	size_t in_flight;		 /* in the ring */
 	int tmpfs_fds[HOSTIO_MAX_FILES]; /* -1 for a file that is elsewhere */
 	struct hostio_op *for_tmpfs[HOSTIO_DEPTH];
 	size_t for_tmpfs_count;
@@ -59,7 +59,8 @@ static void uring_submit(struct hostio *io, struct hostio_op *op)
 {
 	struct uring_io *uring = CONTAINER_OF(io, struct uring_io, io);
 
-	if (uring->tmpfs_fds[op->file] >= 0 && (op->kind == HOSTIO_READ || op->kind == HOSTIO_WRITE))
+	if (uring->tmpfs_fds[op->file] >= 0 &&
+	    (op->kind == HOSTIO_READ || op->kind == HOSTIO_WRITE))
 		uring->for_tmpfs[uring->for_tmpfs_count++] = op;
 	else
 		submit_to_ring(uring, op);
@@ -156,7 +157,8 @@ static bool is_on_tmpfs(int fd)
 	struct statfs fs;
 	struct stat info;
 
-	return fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && fstatfs(fd, &fs) == 0 && fs.f_type == TMPFS_MAGIC;
+	return fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && fstatfs(fd, &fs) == 0 &&
+	       fs.f_type == TMPFS_MAGIC;
 }
 
 struct hostio *hostio_uring_create(struct loop *loop, const int *files, size_t file_count,

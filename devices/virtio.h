@@ -49,7 +49,8 @@ struct virtio {
 
 	uint64_t driver_features;
 	uint32_t status, interrupt_status;
-	/* Raised since the status was read. An acknowledgement may arrive late, and leaves these. */
+	/* Raised since the status was read. An acknowledgement may arrive late, and leaves these.
+	 */
 	uint32_t unread_interrupts;
 	uint32_t offered_select, driver_select, queue_select;
 	bool quiesced;

@@ -90,7 +90,8 @@ void bus_access(struct device *device, uint64_t offset, void *data, size_t size_
 }
 
 /* False if the address is no virtio device's. */
-static bool access_virtio(struct vm *vm, uint64_t address, void *data, size_t size_bytes, bool write)
+static bool access_virtio(struct vm *vm, uint64_t address, void *data, size_t size_bytes,
+			  bool write)
 {
 	uint64_t offset = address - arch_layout.virtio_address;
 

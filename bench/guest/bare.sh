@@ -15,8 +15,7 @@ net)
 	ip route add default via 10.0.2.2
 	;;
 share)
-	# No cache, the default, is the only mode in which the guest sees the host's changes.
-	mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 share "$2"
+	mount -t virtiofs share "$2"
 	;;
 esac
 script=$1

@@ -19,6 +19,6 @@ job() { printf '[%s]\nstonewall\nrw=%s\nbs=%s\niodepth=%s\nio_size=%sM\n' "$@"; 
 mount -t tmpfs none /sys/devices/system/cpu
 fio --output-format=terse --output=/tmp/terse /tmp/jobs
 # Fields 6 and 9 are the KiB read and the milliseconds that took; 47 and 50 are the same for writes.
-awk -F';' '{ printf "figure|fio, %s (target: no more than QEMU)|%.3f ns/byte\n", $3,
+awk -F';' '{ printf "figure|fio, %s (target: less than Firecracker)|%.3f ns/byte\n", $3,
 	($9 + $50) * 1e6 / (($6 + $47) * 1024) }' /tmp/terse
 echo finished

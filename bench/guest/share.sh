@@ -14,7 +14,7 @@ timed() {
 	shift
 	started=$(now_ms)
 	"$@" >/tmp/output
-	echo "figure|$title (target for the share: half of 9p)|$(($(now_ms) - started)) ms"
+	echo "figure|$title|$(($(now_ms) - started)) ms"
 	[ ! -s /tmp/output ] || { head -n 3 /tmp/output && exit 1; }
 }
 
@@ -30,7 +30,7 @@ fi
 cp /dev/vdb /tmp/files.tar
 git --version >/dev/null
 mkdir unpacked
-timed 'git status' git -C repository --no-optional-locks status --porcelain
-timed 'Unpacking' $TAR -C unpacked --no-same-owner -xf /tmp/files.tar
-timed 'rm -r' rm -r unpacked
+timed 'git status (target for a share: 2 times the disk)' git -C repository --no-optional-locks status --porcelain
+timed 'Unpacking (target: 3 times)' $TAR -C unpacked --no-same-owner -xf /tmp/files.tar
+timed 'rm -r (target: 2 times)' rm -r unpacked
 echo finished

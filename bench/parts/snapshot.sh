@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What a waiting machine costs: a restore, a wake-up, the memory of clones, and memory given back.
+# What a waiting machine costs: a restore, a save, a wake-up, the memory of clones, and memory given back.
 
 # shellcheck source=bench/figures.sh
 . /bench/figures.sh
@@ -17,17 +17,84 @@ footprint_kib() {
 	awk '$1 == "Pss:" || $1 == "VmPTE:" { kib += $2 } END { print kib }' "${files[@]}"
 }
 
-measure_restore() {
-	local mem commands=()
-	for mem in 128M 2G; do
-		tinyvm run --start cold --detach --rm --name origin --mem $mem $image >/dev/null
-		tinyvm exec origin -- true
-		tinyvm snapshot create origin "saved-$mem" >/dev/null
-		tinyvm kill origin
-		commands+=(--command "tinyvm run --from saved-$mem -- true" --label "tinyvm, $mem")
+# converse COMMAND... starts a guest whose console is on two descriptors, and returns once it is watching.
+converse() {
+	coproc GUEST { exec "$@" 2>&1; }
+	guest_pid=$!
+	exec {from_guest}<&"${GUEST[0]}" {to_guest}>&"${GUEST[1]}"
+	hear watching >/dev/null
+}
+
+# hear WORD prints the rest of the guest's next line that starts with it.
+hear() {
+	local word rest
+	while read -r -t 600 -u "$from_guest" word rest; do
+		[[ $word != "$1"* ]] || { echo "$rest" && return; }
 	done
+	return 1
+}
+
+end_conversation() {
+	kill "$guest_pid" 2>/dev/null || true
+	wait "$guest_pid" || true
+	exec {from_guest}<&- {to_guest}>&-
+}
+
+# converse_with_firecracker MEM SCRIPT
+converse_with_firecracker() {
+	rm -f /tmp/api /tmp/firecracker.*
+	firecracker_line default "$1" $image "$2"
+	converse "${line[@]/--no-api/--api-sock}" /tmp/api
+}
+
+# save_guest SNAPSHOT MEM [COMMAND...]
+save_guest() {
+	tinyvm run --start cold --detach --rm --name origin --mem "$2" $image >/dev/null
+	[ $# = 2 ] || tinyvm exec origin -- "${@:3}"
+	tinyvm snapshot create origin "$1" >/dev/null
+	tinyvm kill origin
+}
+
+measure_restore() {
+	local name commands=()
+	save_guest saved-128M 128M true
+	save_guest saved-2G 2G true
+	save_guest unused-128M 128M
+	for name in saved-128M saved-2G unused-128M; do
+		commands+=(--command "tinyvm run --from $name -- true" --label "tinyvm, $name")
+	done
+	if have firecracker; then
+		converse_with_firecracker 128M '/bin/true; echo watching; read line; /bin/true; echo %; read line'
+		sleep 1
+		firecracker_snapshot save /tmp/api
+		end_conversation
+		commands+=(--command 'firecracker_snapshot restore' --label 'Firecracker, 128M')
+	fi
 	timed restore --no-phases "${commands[@]}"
-	medians restore exit_ns 'Spawn to exit of true, from a snapshot (target: 12 ms)'
+	medians restore exit_ns "From a snapshot: spawn to true's result (target: 12 ms)"
+	medians restore last_process_gone_ns 'From a snapshot: spawn to the last process gone'
+	tinyvm run --from saved-128M --timeline=/tmp/timeline -- true
+	figure 'The cost of a restore on hardware' 'tinyvm, saved-128M' \
+		"$(jq -r '"\(.counters.exits) VM exits, \(.usage.page_faults) page faults"' /tmp/timeline)"
+}
+
+# stall_of SUBJECT COMMAND... The guest itself says how long the command made it stand still.
+stall_of() {
+	"${@:2}" >/dev/null
+	echo >&"$to_guest"
+	figure "The pause of a snapshot: 1 GiB, half of it in use (target: a fifth of Firecracker's)" "$1" "$(hear stalled)"
+	end_conversation
+}
+
+measure_save() {
+	local script="mount -t tmpfs -o size=600M none /mnt; bench-flood 512 >/mnt/data; bench-stall; read line"
+	converse tinyvm run --start cold --rm --name busy --mem 1G $image -- sh -c "$script"
+	stall_of tinyvm tinyvm snapshot create busy large
+	tinyvm snapshot rm large
+	have firecracker || return 0
+	converse_with_firecracker 1G "$script"
+	stall_of 'Firecracker, full snapshot' firecracker_snapshot save /tmp/api
+	rm /tmp/firecracker.*
 }
 
 measure_wake() {
@@ -66,6 +133,7 @@ measure_return() {
 }
 
 measure_restore
+measure_save
 measure_wake
 measure_clones
 measure_return 'tinyvm, booted' --start cold --mem 2G $image

@@ -52,8 +52,7 @@ static bool start_job(struct fs_sender *sender, struct fs_sync_job *job, struct 
 	return false;
 }
 
-void fs_send_after_sync(struct fs_sender *sender, struct fs_sync sync,
-			struct fuse_out_header reply)
+void fs_send_after_sync(struct fs_sender *sender, struct fs_sync sync, struct fuse_out_header reply)
 {
 	size_t slot = 0;
 

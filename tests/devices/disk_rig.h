@@ -1,7 +1,7 @@
 /*
- * A disk whose image is an ordinary file and whose layer is on tmpfs, since io_uring's engine treats
- * the two apart. Tests use only a window at its end, which straddles two blocks of the bitmap and
- * ends in part of a block.
+ * A disk whose image is an ordinary file and whose layer is on tmpfs, since io_uring's engine
+ * treats the two apart. Tests use only a window at its end, which straddles two blocks of the
+ * bitmap and ends in part of a block.
  */
 #pragma once
 

@@ -38,7 +38,8 @@ void driver_init(void)
 	driver.ram = calloc(1, DRIVER_RAM_BYTES);
 	driver.host = (struct device_host){.memory.regions = {{0, DRIVER_RAM_BYTES, driver.ram}},
 					   .loop = &driver.loop,
-					   .warn = note_warning, .interrupt = note_interrupt};
+					   .warn = note_warning,
+					   .interrupt = note_interrupt};
 	assert_ok(loop_init(&driver.loop, &check_err));
 }
 

@@ -50,7 +50,8 @@ void machine_set_up(void)
 		.memory.regions = {{0, LOW_BYTES, low},
 				   {HIGH_ADDRESS, HIGH_BYTES, map_ram(HIGH_BYTES)}},
 		.loop = &loop,
-		.warn = count_warning, .interrupt = fuzz_ignore_interrupt};
+		.warn = count_warning,
+		.interrupt = fuzz_ignore_interrupt};
 	REQUIRE_OK(loop_init(&loop, &fuzz_err));
 }
 

@@ -160,8 +160,10 @@ static void set_up_machine(void)
 	fuzz_socket_pair(SOCK_STREAM, &console_fd, &other_end);
 	REQUIRE_OK(loop_init(&vm.loop, &fuzz_err));
 	REQUIRE_OK(memory_create(&vm.memory, RAM_BYTES, &fuzz_err));
-	vm.host =
-		(struct device_host){{{{0, RAM_BYTES, vm.memory.host}}}, &vm.loop, ignore_warning, .interrupt = fuzz_ignore_interrupt};
+	vm.host = (struct device_host){{{{0, RAM_BYTES, vm.memory.host}}},
+				       &vm.loop,
+				       ignore_warning,
+				       .interrupt = fuzz_ignore_interrupt};
 	create_devices();
 	REQUIRE(state_save(&vm, (int[]){state_fd, -1, -1}) == 0);
 	destroy_devices();
