@@ -22,6 +22,8 @@ struct monitor_disk {
 	uint64_t size_bytes, added_bytes; /* the latter: how much of it lies past the image */
 	struct file_stamp image_stamp;	  /* of an image that someone else could write */
 	bool read_only, throwaway;
+	bool has_copy; /* of the image, for use after MONITOR_READ_COPY */
+	int copy_fd;
 };
 
 /* The first message. */
@@ -59,6 +61,7 @@ enum monitor_type {
 	MONITOR_SLEEP, /* answers IDLE; value: how many vsock connections may be open */
 	MONITOR_WAKE,
 	MONITOR_ALLOW_WRITES,
+	MONITOR_READ_COPY, /* in place of the root disk's image */
 	/* From it. */
 	MONITOR_DIAL, /* both ports */
 	MONITOR_PAUSED,

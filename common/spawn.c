@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 /* By way of numbers above them all, since a source may be another's destination. Returns an errno.
@@ -66,4 +67,43 @@ int spawn_reap(pid_t pid)
 	while (pid > 0 && waitpid(pid, &wait_status, 0) < 0 && errno == EINTR)
 		;
 	return wait_status;
+}
+
+/* By way of numbers above them all, as in plan_descriptors. */
+static bool keep_only(int *const *fds, int count)
+{
+	for (int i = 0; i < count; i++)
+		*fds[i] = fcntl(*fds[i], F_DUPFD, count);
+	for (int i = 0; i < count; i++) {
+		if ((*fds[i] = dup2(*fds[i], i)) < 0)
+			return false;
+	}
+	closefrom(count);
+	return true;
+}
+
+bool spawn_detached(const char *name, int *const *fds, size_t fd_count, void (*work)(void *context),
+		    void *context)
+{
+	int was_subreaper = 0;
+	sigset_t none;
+
+	/* Otherwise the grandchild would become our child. */
+	prctl(PR_GET_CHILD_SUBREAPER, &was_subreaper);
+	prctl(PR_SET_CHILD_SUBREAPER, 0);
+	pid_t pid = fork();
+
+	if (!pid) {
+		if (!keep_only(fds, (int)fd_count) || (pid = fork()))
+			_exit(pid > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+		prctl(PR_SET_NAME, name);
+		sigemptyset(&none);
+		sigprocmask(SIG_SETMASK, &none, NULL);
+		work(context);
+		_exit(EXIT_SUCCESS);
+	}
+	bool has_started = pid > 0 && spawn_reap(pid) == 0;
+
+	prctl(PR_SET_CHILD_SUBREAPER, was_subreaper);
+	return has_started;
 }

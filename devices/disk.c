@@ -118,6 +118,8 @@ static void start_op(struct disk_request *request, struct hostio_op op,
 	request->then = then;
 	if (op.kind != HOSTIO_READ || op.file != DISK_IMAGE_FILE ||
 	    op.offset < image_end(request->disk)) {
+		if (op.file == DISK_IMAGE_FILE && request->disk->reads_copy)
+			request->op.file = request->disk->config.copy_file;
 		request->disk->io->submit(request->disk->io, &request->op);
 		return;
 	}

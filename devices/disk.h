@@ -28,6 +28,7 @@ struct disk_config {
 	/* With a stamp, reads of the image fail with ESTALE once someone else has written it. */
 	struct file_stamp image_stamp;
 	int image_fd;
+	unsigned copy_file; /* in the engine, after the others: a copy of the image; or 0 */
 };
 
 struct disk_request {
@@ -58,6 +59,7 @@ struct disk {
 	uint8_t *bitmap;	/* NULL without a layer */
 	uint8_t *frozen_bitmap; /* NULL without a frozen layer */
 	bool *bitmap_changed;	/* by block of the bitmap, since it was last stored */
+	bool reads_copy;	/* its owner sets this once the copy is whole */
 	bool unsynced;		/* something may have been written since the last flush */
 	int sync_failure;	/* the host may have dropped data, so no later flush can succeed */
 	int lost_writes;	/* the first failure of a write or a flush that was to last */

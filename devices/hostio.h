@@ -6,7 +6,7 @@
 
 /* The caller keeps no more than this in flight. */
 #define HOSTIO_DEPTH 128
-#define HOSTIO_MAX_FILES 3
+#define HOSTIO_MAX_FILES 4
 
 struct hostio_op {
 	enum {

@@ -25,10 +25,15 @@ static int add_disk(struct vm *vm, const struct monitor_disk *disk, const int *f
 		.has_frozen = disk->frozen_fd >= 0,
 		.frozen_fd = disk->frozen_fd < 0 ? -1 : fds[disk->frozen_fd],
 	};
-	int files[] = {[DISK_IMAGE_FILE] = fds[disk->image_fd],
-		       [DISK_LAYER_FILE] = config.layer_fd,
-		       [DISK_FROZEN_FILE] = config.frozen_fd};
+	int files[HOSTIO_MAX_FILES] = {[DISK_IMAGE_FILE] = fds[disk->image_fd],
+				       [DISK_LAYER_FILE] = config.layer_fd,
+				       [DISK_FROZEN_FILE] = config.frozen_fd};
 	size_t file_count = 1U + (config.layer_fd >= 0) + config.has_frozen;
+
+	if (disk->has_copy) {
+		config.copy_file = (unsigned)file_count;
+		files[file_count++] = fds[disk->copy_fd];
+	}
 	struct hostio *io = hostio_uring_create(&vm->loop, files, file_count, err);
 
 	if (!io)

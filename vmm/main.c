@@ -168,6 +168,9 @@ static void obey(struct vm *vm, const struct monitor_message *message, int fds[M
 	case MONITOR_ALLOW_WRITES:
 		blk_hold_changes(vm->virtio[0], NULL);
 		break;
+	case MONITOR_READ_COPY:
+		blk_disk(vm->virtio[0])->reads_copy = true;
+		break;
 	case MONITOR_SLEEP:
 		if (monitor.holds || monitor.sleep_fd < 0)
 			break;

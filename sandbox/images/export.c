@@ -8,6 +8,7 @@
 #include "common/io.h"
 #include "common/layer.h"
 #include "common/write_signals.h"
+#include "sandbox/images/base_fill.h"
 #include "sandbox/images/image_store.h"
 
 #define BLOCK LAYER_BLOCK_BYTES
@@ -72,6 +73,8 @@ static int open_levels(const struct store *store, int dir_fd, struct export *exp
 
 	if (end < 0 || !(export->run = malloc(RUN_BYTES)))
 		return error_sys(err, "cannot open its image");
+	if (base_fill(base->fd, NULL, err) < 0)
+		return -1;
 	base->layout.disk_bytes = (uint64_t)end;
 	return image_label_read(base->fd, STORE_BASE, &base->layout.disk_bytes, &export->label,
 				err);

@@ -27,7 +27,8 @@ static void take_line(struct child *child, const char *text, size_t length)
 		return;
 	}
 	error_decode_untrusted(&warning, line + strlen(MONITOR_WARNING), EIO);
-	events_warn(&warning);
+	if (!child->is_muted)
+		events_warn(&warning);
 }
 
 static bool read_stderr(struct child *child)

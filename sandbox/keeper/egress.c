@@ -8,7 +8,7 @@
 
 #include "common/broker_proto.h"
 #include "common/io.h"
-#include "sandbox/images/base_copies.h"
+#include "sandbox/images/sparse_copy.h"
 #include "sandbox/keeper/keeper.h"
 #include "sandbox/settings/rules.h"
 
@@ -139,7 +139,7 @@ static int open_state(struct error *err)
 					      O_RDWR | O_CREAT | O_CLOEXEC, 0600)
 				     : memfd_create("broker", MFD_CLOEXEC);
 	if (state_fd < 0 || (parents_fd >= 0 &&
-			     (base_copy_sparse(parents_fd, state_fd) < 0 || fsync(state_fd) < 0)))
+			     (copy_sparse(parents_fd, state_fd, NULL) < 0 || fsync(state_fd) < 0)))
 		return error_sys(err, "cannot keep the broker's state");
 	return 0;
 }
@@ -156,7 +156,7 @@ int egress_save(int dir_fd)
 	AUTO_CLOSE int to_fd =
 		openat(dir_fd, STORE_BROKER, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-	return from_fd < 0 || to_fd < 0 ? -1 : base_copy_sparse(from_fd, to_fd);
+	return from_fd < 0 || to_fd < 0 ? -1 : copy_sparse(from_fd, to_fd, NULL);
 }
 
 static void put_rules(struct buf *words)

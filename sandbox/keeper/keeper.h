@@ -147,6 +147,7 @@ void events_log(uint16_t type, struct reader payload);
 
 /* Of its stderr lines, the last that is not a warning explains its death. */
 struct child {
+	bool is_muted; /* its warnings are dropped */
 	/* Optional. Without it, a child that dies before the end takes the VM with it. */
 	void (*died)(struct error *cause);
 	/* Optional, and asked first. True if it has started another in this one's place. */
@@ -181,7 +182,7 @@ extern struct monitor {
 /* The descriptors that go to the monitor with its config. */
 struct launch {
 	struct monitor_config config;
-	int fds[MONITOR_MAX_DISKS + 13];
+	int fds[MONITOR_MAX_DISKS + 14];
 	size_t fd_count;
 };
 
@@ -265,6 +266,11 @@ int storage_describe_disks(struct record *manifest, struct error *err);
 void storage_sync_extra_disks(void);
 /* Once nothing writes the disks: keeps or deletes the directory, and gives up every lock. */
 void storage_release(const struct record *outcome);
+
+/* image_loan.c */
+
+/* If the root disk's image is a copy that is still being filled, lends it the user's until then. */
+int image_loan_attach(struct launch *launch, struct monitor_disk *root, struct error *err);
 
 /* console.c */
 

@@ -270,6 +270,8 @@ static int add_root(struct launch *launch, const char *image, struct error *err)
 		return -1;
 	if (image_is_users())
 		disk->image_stamp = stamps[0];
+	else if (image_loan_attach(launch, disk, err) < 0)
+		return -1;
 	disk->layer_fd = keeper.persistent ? add_locked(launch, open_stored_layer(err))
 					   : launch_add_fd(launch, storage_open_scratch(err));
 	disk->frozen_fd = -1;

@@ -6,10 +6,8 @@
  */
 #include <fcntl.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "common/io.h"
@@ -123,43 +121,25 @@ static void make_now(void)
 	events_warn(&err);
 }
 
-/* In a process that outlives the keeper, and runs only when the host has nothing else to do. */
-static void become_maker(void)
+static void make_when_idle(void *context)
 {
-	int *const kept[] = {&plan.kernel_fd, &plan.initrd_fd, &template_file.dir_fd,
-			     &template_file.draft_fd};
 	struct error ignored;
-	sigset_t none;
 
-	/* None of them is below 3, so none is overwritten before it has moved. */
-	for (int i = 0; i < (int)ARRAY_SIZE(kept); i++)
-		*kept[i] = dup2(*kept[i], i);
-	closefrom(ARRAY_SIZE(kept));
-	prctl(PR_SET_NAME, "tinyvm-template");
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	(void)context;
 	sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
 	make_claimed(&ignored);
 }
 
-/* As a grandchild that does not become our child, so that the keeper's end never waits for it. */
 static void start_maker(void *context)
 {
+	int *const fds[] = {&plan.kernel_fd, &plan.initrd_fd, &template_file.dir_fd,
+			    &template_file.draft_fd};
+
 	(void)context;
 	loop_timer_stop(&keeper.loop, &maker_delay);
 	if (template_file.draft_fd < 0)
 		return;
-	prctl(PR_SET_CHILD_SUBREAPER, 0);
-	pid_t pid = fork();
-
-	if (!pid) {
-		if (!fork())
-			become_maker();
-		_exit(EXIT_SUCCESS);
-	}
-	spawn_reap(pid);
-	prctl(PR_SET_CHILD_SUBREAPER, 1);
-	if (pid < 0)
+	if (!spawn_detached("tinyvm-template", fds, ARRAY_SIZE(fds), make_when_idle, NULL))
 		template_abandon(&template_file);
 	close_fd(&template_file.draft_fd);
 	close_fd(&template_file.dir_fd);
@@ -194,6 +174,7 @@ static void use_template(struct launch *launch, int fd)
 	for (size_t i = 0; i < cold.fd_count; i++)
 		cold.fds[i] = fcntl(launch->fds[i], F_DUPFD_CLOEXEC, 0);
 	monitor.child.replace = boot_instead;
+	monitor.child.is_muted = true;
 	keeper.is_warm = launch->config.is_template = true;
 	launch->config.state_fd = launch->config.memory_fd = launch_add_fd(launch, fd);
 	template_seek_state(fd, plan.config.memory_bytes);
@@ -221,6 +202,7 @@ void warm_attach(struct launch *launch)
 
 void warm_link_opened(void)
 {
+	monitor.child.is_muted = false;
 	launch_close(&cold);
 }
 

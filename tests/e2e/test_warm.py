@@ -23,9 +23,10 @@ DESCRIBE = """
 
 
 class WarmCase(Case):
-    shape = (*SMALL_MACHINE, "--kernel", "min")
+    shape = (*SMALL_MACHINE, "--kernel", "min", "--net", "none")
 
     def setUp(self):
+        self.remove_sandboxes()
         self.tinyvm("prune")
 
     def templates(self):
