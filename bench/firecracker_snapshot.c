@@ -7,11 +7,11 @@
  *
  * The saved guest has to be waiting for a line on its console, and to answer that with REPLY.
  */
+#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "bench/peer_api.h"
 #include "common/io.h"
@@ -34,7 +34,7 @@ static int save(const char *socket_path, struct error *err)
 	return peer_pause_firecracker(false, err);
 }
 
-static int load_and_ask(int console_fd, struct error *err)
+static int load_and_ask(int to_guest_fd, int from_guest_fd, struct error *err)
 {
 	uint64_t deadline_ns = now_ns() + PATIENCE_NS;
 	char said[256];
@@ -51,8 +51,8 @@ static int load_and_ask(int console_fd, struct error *err)
 				 "\"backend_path\":\"" MEMORY "\"}}",
 				 err) < 0)
 		return -1;
-	io_write_all(console_fd, "\n", 1);
-	while ((got = read(console_fd, said, sizeof(said))) > 0) {
+	io_write_all(to_guest_fd, "\n", 1);
+	while ((got = read(from_guest_fd, said, sizeof(said))) > 0) {
 		if (memchr(said, REPLY, (size_t)got))
 			return 0;
 	}
@@ -63,22 +63,22 @@ static int restore(struct error *err)
 {
 	char *const argv[] = {"firecracker", "--api-sock", SOCKET, "--level", "Error", NULL};
 	posix_spawn_file_actions_t actions;
-	int console[2];
+	int to_guest[2], from_guest[2];
 	pid_t pid;
 
 	unlink(SOCKET);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, console) < 0)
+	if (pipe2(to_guest, O_CLOEXEC) < 0 || pipe2(from_guest, O_CLOEXEC) < 0)
 		return error_sys(err, "cannot make a console");
 	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, console[1], STDIN_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, console[1], STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, to_guest[0], STDIN_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, from_guest[1], STDOUT_FILENO);
 	int failure = posix_spawnp(&pid, argv[0], &actions, NULL, argv, environ);
 
 	posix_spawn_file_actions_destroy(&actions);
 	if (failure)
 		return error_set(err, failure, "cannot start firecracker: %s", strerror(failure));
-	close(console[1]);
-	int result = load_and_ask(console[0], err);
+	close(from_guest[1]);
+	int result = load_and_ask(to_guest[1], from_guest[0], err);
 
 	/* Like tinyvm's, its teardown is left out of the time to our exit. */
 	if (!fork()) {

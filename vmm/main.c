@@ -36,6 +36,12 @@ static struct {
 	struct idle idle;
 	int sleep_fd;
 	bool sleep_due;
+	struct {
+		bool is_due;
+		int fds[MONITOR_SAVE_FDS];
+		size_t next_chunk; /* to be written ahead */
+		uint8_t used[MEMORY_MAX_CHUNKS];
+	} save;
 	struct vm vm;
 } monitor;
 
@@ -135,6 +141,53 @@ static void put_memory_away(struct vm *vm)
 	tell_keeper((struct monitor_message){.type = MONITOR_ASLEEP});
 }
 
+static void on_keeper(void *context, uint32_t events);
+
+/* The keeper's later orders wait until the save has ended. */
+static void begin_save(struct vm *vm, int fds[MONITOR_SAVE_FDS])
+{
+	/* After a hibernation, which has no frozen layer, the guest does not run on. */
+	bool writes_ahead = !monitor.holds && fds[MONITOR_SAVE_FROZEN] >= 0;
+
+	for (size_t i = 0; i < MONITOR_SAVE_FDS; i++)
+		monitor.save.fds[i] = take_fd(&fds[i]);
+	memset(monitor.save.used, 0, vm->memory.chunk_count);
+	monitor.save.next_chunk = writes_ahead ? 0 : vm->memory.chunk_count;
+	monitor.save.is_due = true;
+	loop_unwatch(&vm->loop, MONITOR_SOCKET_FD);
+}
+
+static void end_save(struct vm *vm, int failure)
+{
+	monitor.save.is_due = false;
+	for (size_t i = 0; i < MONITOR_SAVE_FDS; i++)
+		close_fd(&monitor.save.fds[i]);
+	if (loop_watch(&vm->loop, MONITOR_SOCKET_FD, EPOLLIN, on_keeper, vm) < 0)
+		vm_end(vm, MONITOR_END_ERROR);
+	tell_keeper((struct monitor_message){MONITOR_SAVED, .value = (uint64_t)failure});
+}
+
+/* Memory is written while the guest runs, so that it stands still only for what it then changed. */
+static void go_on_saving(struct vm *vm)
+{
+	if (monitor.save.next_chunk == vm->memory.chunk_count) {
+		set_hold(vm, SAVED, true);
+		set_hold(vm, ASLEEP, false);
+		end_save(vm, state_save(vm, monitor.save.fds, monitor.save.used) < 0 ? errno : 0);
+		return;
+	}
+	/* Only this thread maps memory, so the vCPUs may have the devices meanwhile. */
+	pthread_mutex_unlock(&vm->lock);
+	int failure = memory_save_ahead(&vm->memory, monitor.save.fds[MONITOR_SAVE_MEMORY],
+					monitor.save.used, monitor.save.next_chunk++) < 0
+			      ? errno
+			      : 0;
+
+	pthread_mutex_lock(&vm->lock);
+	if (failure)
+		end_save(vm, failure);
+}
+
 static void obey(struct vm *vm, const struct monitor_message *message, int fds[MONITOR_SAVE_FDS])
 {
 	switch (message->type) {
@@ -154,10 +207,7 @@ static void obey(struct vm *vm, const struct monitor_message *message, int fds[M
 			.type = monitor.holds & PAUSED ? MONITOR_PAUSED : MONITOR_RESUMED});
 		break;
 	case MONITOR_SAVE:
-		set_hold(vm, SAVED, true);
-		set_hold(vm, ASLEEP, false);
-		tell_keeper((struct monitor_message){
-			MONITOR_SAVED, .value = state_save(vm, fds) < 0 ? (uint64_t)errno : 0});
+		begin_save(vm, fds);
 		break;
 	case MONITOR_GO_ON:
 		set_hold(vm, SAVED, false);
@@ -282,7 +332,9 @@ static int start(struct vm *vm, struct error *err)
 static void run(struct vm *vm)
 {
 	while (!vm->end) {
-		loop_run_once(&vm->loop, monitor.sleep_due ? 0 : -1);
+		loop_run_once(&vm->loop, monitor.sleep_due || monitor.save.is_due ? 0 : -1);
+		if (monitor.save.is_due && !vm->end)
+			go_on_saving(vm);
 		if (monitor.holds & ASLEEP && idle_has_news(vm))
 			set_hold(vm, ASLEEP, false);
 		monitor.sleep_due &= monitor.holds == ASLEEP;

@@ -191,20 +191,37 @@ static bool has_changes(const struct pages *pages)
 	return false;
 }
 
-/* Returns how many pages it wrote. With `only_changes` the file already has the others. */
+/* What a file has of a chunk already. */
+struct stored {
+	bool is_mapped;	      /* so it lacks only the pages that have been changed */
+	const uint8_t *bytes; /* if it is not mapped: a copy, or NULL for zeros */
+};
+
+static bool needs_writing(const struct memory *memory, const struct pages *pages, size_t page,
+			  struct stored stored)
+{
+	size_t page_bytes = memory->page_bytes;
+	const uint8_t *now = memory->host + pages->chunk * CHUNK + page * page_bytes;
+
+	if (stored.is_mapped)
+		return is_changed(pages->entries[page]);
+	const uint8_t *before = stored.bytes ? stored.bytes + page * page_bytes : NULL;
+
+	if (memory->backing[pages->chunk] == MEMORY_ANONYMOUS &&
+	    !(pages->entries[page] & PAGE_EXISTS))
+		return before && !is_zero(before, page_bytes);
+	return before ? memcmp(now, before, page_bytes) != 0 : !is_zero(now, page_bytes);
+}
+
+/* Returns how many pages it wrote. */
 static ssize_t write_chunk(const struct memory *memory, const struct pages *pages, int fd,
-			   bool only_changes)
+			   struct stored stored)
 {
 	size_t offset = pages->chunk * CHUNK, page_bytes = memory->page_bytes, run = 0, written = 0;
 	const uint8_t *host = memory->host + offset;
-	bool in_file = memory->backing[pages->chunk] != MEMORY_ANONYMOUS;
 
 	for (size_t page = 0; page <= pages->count; page++) {
-		bool wanted =
-			page < pages->count &&
-			(only_changes ? is_changed(pages->entries[page])
-				      : (in_file || pages->entries[page] & PAGE_EXISTS) &&
-						!is_zero(host + page * page_bytes, page_bytes));
+		bool wanted = page < pages->count && needs_writing(memory, pages, page, stored);
 		size_t start = (page - run) * page_bytes;
 
 		if (!wanted && io_pwrite_all(fd, host + start, run * page_bytes,
@@ -213,25 +230,39 @@ static ssize_t write_chunk(const struct memory *memory, const struct pages *page
 		run = wanted ? run + 1 : 0;
 		written += wanted;
 	}
-	if (written && !only_changes && memory->holes_take_room &&
+	if (written && !stored.is_mapped && !stored.bytes && memory->holes_take_room &&
 	    fallocate(fd, 0, offset_of(pages->chunk), (off_t)(pages->count * page_bytes)) < 0)
 		return -1;
 	return (ssize_t)written;
 }
 
-int memory_save(const struct memory *memory, int fd, uint8_t *used)
+int memory_save_ahead(const struct memory *memory, int fd, uint8_t *used, size_t chunk)
 {
 	struct pages pages;
+	ssize_t written = look_at(memory, chunk, &pages)
+				  ?: write_chunk(memory, &pages, fd, (struct stored){0});
 
-	for (size_t chunk = 0; chunk < memory->chunk_count; chunk++) {
-		ssize_t written =
-			look_at(memory, chunk, &pages) ?: write_chunk(memory, &pages, fd, false);
+	used[chunk] = written > 0;
+	return written < 0 ? -1 : 0;
+}
 
-		if (written < 0)
+int memory_save(const struct memory *memory, int fd, uint8_t *used)
+{
+	AUTO_FREE uint8_t *earlier = malloc(CHUNK);
+	struct pages pages;
+
+	for (size_t chunk = 0; earlier && chunk < memory->chunk_count; chunk++) {
+		if (!used[chunk]) {
+			if (memory_save_ahead(memory, fd, used, chunk) < 0)
+				return -1;
+		} else if (look_at(memory, chunk, &pages) < 0 ||
+			   io_pread_all(fd, earlier, bytes_in(memory, chunk, chunk + 1),
+					(uint64_t)offset_of(chunk)) < 0 ||
+			   write_chunk(memory, &pages, fd, (struct stored){.bytes = earlier}) < 0) {
 			return -1;
-		used[chunk] = written > 0;
+		}
 	}
-	return 0;
+	return earlier ? 0 : -1;
 }
 
 static int punch_chunk(int fd, size_t chunk)
@@ -261,7 +292,7 @@ static int update_chunk(const struct memory *memory, const struct pages *pages, 
 		return MEMORY_IN_SNAPSHOT;
 	if (!mapped && punch_chunk(fd, pages->chunk) < 0)
 		return -1;
-	ssize_t written = write_chunk(memory, pages, fd, mapped);
+	ssize_t written = write_chunk(memory, pages, fd, (struct stored){.is_mapped = mapped});
 
 	if (written < 0)
 		return -1;

@@ -37,7 +37,9 @@ void memory_release(struct memory *memory, const uint8_t *host, size_t size_byte
 
 /* The rest set errno. `used` has a byte for each chunk, which is 0 if the file has none of it. */
 
-/* Writes the pages that are not zero to a file that has none. */
+/* Writes those pages of a chunk that are not zero to a file that has none. The guest may run. */
+int memory_save_ahead(const struct memory *memory, int fd, uint8_t *used, size_t chunk);
+/* Does so for all chunks. Of those that `used` has already, it writes what has changed since. */
 int memory_save(const struct memory *memory, int fd, uint8_t *used);
 /* Makes RAM the file's. After a failure its contents are lost. */
 int memory_map(struct memory *memory, int fd, const uint8_t *used);

@@ -47,9 +47,8 @@ static int put_sections(struct vm *vm, const uint8_t *used, struct buf *out)
 	return out->failed ? -1 : 0;
 }
 
-int state_save(struct vm *vm, const int fds[MONITOR_SAVE_FDS])
+int state_save(struct vm *vm, const int fds[MONITOR_SAVE_FDS], uint8_t *used)
 {
-	static uint8_t used[MEMORY_MAX_CHUNKS];
 	struct disk *root = blk_disk(vm->virtio[0]);
 	int frozen_fd = fds[MONITOR_SAVE_FROZEN];
 	AUTO_BUF struct buf cpus = {0}, out = {0};

@@ -86,8 +86,11 @@ void bus_resume(struct vm *vm);
 
 /* state.c: the whole machine in files. Its vCPUs are parked or have not started. */
 
-/* Takes the descriptors of a MONITOR_SAVE, with -1 for one that is absent. Sets errno. */
-int state_save(struct vm *vm, const int fds[MONITOR_SAVE_FDS]);
+/*
+ * Takes the descriptors of a MONITOR_SAVE, with -1 for one that is absent, and `used` as
+ * memory_save does. Sets errno.
+ */
+int state_save(struct vm *vm, const int fds[MONITOR_SAVE_FDS], uint8_t *used);
 /* Into a machine that was built as the saved one was. It leaves the devices quiesced. */
 int state_restore(struct vm *vm, int state_fd, int memory_fd, struct error *err);
 

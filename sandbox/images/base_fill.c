@@ -254,8 +254,8 @@ int base_fill_behind(int base_fd, copy_progress_fn *progress, struct error *err)
 
 	if (image_fd < 0)
 		return base_fill(base_fd, progress, err);
-	uint64_t began_ns = now_ns(), first_bytes = copy_data_bytes(base_fd);
-	uint64_t total_bytes = copy_data_bytes(image_fd);
+	uint64_t began_ns = now_ns(), total_bytes = copy_data_bytes(image_fd);
+	uint64_t first_bytes = MIN(copy_data_bytes(base_fd), total_bytes);
 	double covered_ns = lease_seconds() * NS_PER_S / LEASE_MARGIN;
 
 	for (base_start_filler(base_fd, image_fd); base_has_filler(base_fd);) {

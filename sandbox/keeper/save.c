@@ -1,7 +1,7 @@
 /*
- * Saves the machine. The monitor holds it still and writes its state, memory and disk to files that
- * are made here. A child then syncs and hashes them, so that the keeper's loop never waits for the
- * disk. For a snapshot the machine runs on meanwhile.
+ * Saves the machine. The monitor writes its state, memory and disk, as of one instant, to files
+ * that are made here. A child then syncs and hashes them, so that the keeper's loop never waits for
+ * the disk. For a snapshot the machine runs on meanwhile.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -117,7 +117,7 @@ static int create_files(const char *directory, struct error *err)
 	save.dir_fd = open(store_path(&place, "", path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	for (size_t i = 0; i < (has_frozen ? MONITOR_SAVE_FDS : MONITOR_SAVE_FROZEN); i++) {
 		save.fds[i] = openat(save.dir_fd, file_names[i],
-				     O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+				     O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 		save.fd_count += save.fds[i] >= 0;
 		if (save.fds[i] < 0 || (i == MONITOR_SAVE_MEMORY && format_memory(save.fds[i]) < 0))
 			return error_sys(err, "cannot save it in %s", keeper.store.home);

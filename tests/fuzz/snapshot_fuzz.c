@@ -165,7 +165,7 @@ static void set_up_machine(void)
 				       ignore_warning,
 				       .interrupt = fuzz_ignore_interrupt};
 	create_devices();
-	REQUIRE(state_save(&vm, (int[]){state_fd, -1, -1}) == 0);
+	REQUIRE(state_save(&vm, (int[]){state_fd, -1, -1}, (uint8_t[MEMORY_MAX_CHUNKS]){0}) == 0);
 	destroy_devices();
 	REQUIRE(io_read_file(AT_FDCWD, "state", MIB, &sound_state) >= 0);
 }

@@ -66,6 +66,26 @@ static void release_at_random(void)
 	memcpy(model + offset, memory.host + offset, size_bytes);
 }
 
+static void save(int fd)
+{
+	memset(used, 0, sizeof(used));
+	assert_int_equal(memory_save(&memory, fd, used), 0);
+}
+
+static void save_while_changing(int fd)
+{
+	memset(used, 0, sizeof(used));
+	for (size_t chunk = random_below(memory.chunk_count + 1); chunk < memory.chunk_count;
+	     chunk++) {
+		assert_int_equal(memory_save_ahead(&memory, fd, used, chunk), 0);
+		if (random_below(4))
+			write_at_random();
+		else
+			release_at_random();
+	}
+	assert_int_equal(memory_save(&memory, fd, used), 0);
+}
+
 TEST(it_matches_a_model)
 {
 	FOR_SEEDS (scaled(10, 300)) {
@@ -88,7 +108,7 @@ TEST(it_matches_a_model)
 			} else {
 				int fd = new_file();
 
-				assert_int_equal(memory_save(&memory, fd, used), 0);
+				save_while_changing(fd);
 				assert_int_equal(memory_map(&memory, fd, used), 0);
 				close_fd(&saved_fd);
 				saved_fd = fd;
@@ -105,10 +125,10 @@ TEST(a_chunk_that_a_clone_frees_is_not_saved_again)
 	AUTO_CLOSE int first_fd = new_file(), second_fd = new_file();
 
 	memory.host[0] = memory.host[MEMORY_CHUNK_BYTES] = 1;
-	assert_int_equal(memory_save(&memory, first_fd, used), 0);
+	save(first_fd);
 	assert_int_equal(memory_map(&memory, first_fd, used), 0);
 	memory_release(&memory, memory.host, MEMORY_CHUNK_BYTES);
-	assert_int_equal(memory_save(&memory, second_fd, used), 0);
+	save(second_fd);
 	assert_memory_equal(used, "\0\1\0\0", 4);
 	assert_int_equal(stored_bytes(second_fd), memory.page_bytes);
 }
@@ -119,7 +139,7 @@ TEST(a_sleeping_clone_copies_only_the_chunks_that_it_has_changed)
 
 	memset(memory.host, 1, RAM_BYTES);
 	memset(model, 1, RAM_BYTES);
-	assert_int_equal(memory_save(&memory, snapshot_fd, used), 0);
+	save(snapshot_fd);
 	assert_int_equal(memory_map(&memory, snapshot_fd, used), 0);
 	for (size_t changed = 0; changed < 3; changed++) {
 		assert_int_equal(memory_update(&memory, sleep_fd, -1, used), 0);
