@@ -122,6 +122,7 @@ add_repository() (
 add_images() {
 	local overlay=$root/tmp/overlay make_image=$here/../tools/dev/build/busybox-image.sh
 	install -D -t "$overlay/sbin" "$build"/bench/bench-{init,flood,stall}
+	cp -r "$here/guest" "$overlay/bench"
 	"$make_image" "$root/images/boot.img" "$overlay"
 	install -D "$root/bin/busybox" "$root/tmp/initramfs/bin/true"
 	install -D -t "$root/tmp/initramfs/sbin" "$build/bench/bench-init"
@@ -130,7 +131,6 @@ add_images() {
 		cp --sparse=always "$root/images/boot.img" "$root/images/large.img"
 		resize2fs -f "$root/images/large.img" $((10 * $(stat -c %s "$root/images/boot.img") / 1024))K &>/dev/null
 	fi
-	cp -r "$here/guest" "$overlay/bench"
 	! wants disk || add_programs "$overlay" fio
 	! wants net || add_programs "$overlay" iperf3
 	! wants share || add_programs "$overlay" git tar

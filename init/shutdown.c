@@ -13,7 +13,7 @@
 
 /* A process that SIGKILL does not end is stuck in the kernel, and must not keep the disks dirty. */
 #define KILL_PATIENCE_NS (2 * NS_PER_S)
-#define FAREWELL_POLL_NS (10 * NS_PER_MS)
+#define FAREWELL_POLL_NS NS_PER_MS
 
 /* From linux/fs.h, which clashes with sys/mount.h. */
 struct trim_range {

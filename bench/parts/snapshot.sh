@@ -94,7 +94,7 @@ measure_save() {
 	have firecracker || return 0
 	converse_with_firecracker 1G "$script"
 	stall_of 'Firecracker, full snapshot' firecracker_snapshot save /tmp/api
-	rm /tmp/firecracker.*
+	rm /tmp/api /tmp/firecracker.*
 }
 
 measure_wake() {

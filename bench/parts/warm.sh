@@ -18,11 +18,6 @@ ANTHROPIC_API_KEY=made-up timed profile --profile claude --start warm --label wa
 medians profile exit_ns 'With the claude profile: spawn to exit of true (target: 35 ms warm)'
 hardware_costs profile 'The cost of a start with the claude profile on hardware'
 
-# A running sandbox, so that the time of its start is left out. Each job has a new one.
 for start in cold warm; do
-	RUNS=$(((RUNS + 5) / 6)) timed job-$start --no-phases --label $start \
-		--prepare "sh -c 'tinyvm rm --force job; tinyvm run -d --rm --name job --mem 4G --start $start $image'" \
-		--command 'tinyvm exec job -- dd if=/dev/zero of=/dev/shm/big bs=1M count=1024'
-	medians job-$start exit_ns 'Touching 1 GiB in a new sandbox (target: warm within 3% of cold)'
+	guest_figures "tinyvm, $start" tinyvm run --start $start --mem 4G $image -- sh /bench/touch.sh
 done
-tinyvm kill job

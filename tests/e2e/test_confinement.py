@@ -17,6 +17,9 @@ MAY_CONNECT = {"connect_tcp", "make_udp_socket"}
 
 
 class Probed(Case):
+    # Cold, since the monitor that makes a template would report too.
+    shape = SMALL
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()

@@ -6,7 +6,7 @@ import queue
 import random
 
 from disk_calls import DiskCalls
-from harness import IMAGE, PATIENCE, QUICK, Case, QuickCase, with_mounts
+from harness import COLD, IMAGE, PATIENCE, QUICK, Case, QuickCase, with_mounts
 
 GIB = 1 << 30
 LOST = rb"tinyvm: [^\n]*the host failed some of its writes[^\n]*\n\Z"
@@ -121,4 +121,4 @@ class OutOfRoom(Case):
 
     def test_a_full_host_gives_the_guest_errors_and_is_named_once(self):
         small_home = with_mounts("mkdir -p home; mount -t tmpfs -o size=2m none home")
-        self.assert_survives("of=/file", "No space left", launcher=small_home, is_kept=False)
+        self.assert_survives("of=/file", "No space left", *COLD, launcher=small_home, is_kept=False)

@@ -52,7 +52,10 @@ class Clones(Cloning):
         date, uptime, log = self.in_clone("first", "date +%s; cut -d' ' -f1 /proc/uptime; dmesg").split(b"\n", 2)
         self.assertTrue(before - 2 <= int(date) <= time.time() + 1, (before, date))
         self.assertGreater(float(uptime), self.saved_uptime)
-        self.assertNotRegex(log, rb"(?i)lockup|detected.*stall|unstable")
+        self.assertNotRegex(log, rb"(?i)lockup|detected.*stall")
+        # A host that has given up its own TSC, as a lab that booted under load may, cannot keep a guest's.
+        if read("/sys/devices/system/clocksource/clocksource0/current_clocksource") == b"tsc\n":
+            self.assertNotRegex(log, rb"(?i)unstable")
 
     def test_each_clone_has_its_own_randomness_and_name(self):
         count = scaled(4, 20)

@@ -52,7 +52,7 @@ static void with_no_arguments_it_times_true_in_busybox(void **state)
 	(void)state;
 	assert_int_equal(plan(ARGUMENTS(NULL)), 0);
 	assert_int_equal(bench.series_count, 1);
-	assert_series(0, "tinyvm", "/bin/tinyvm run busybox -- true");
+	assert_series(0, "tinyvm", "/bin/tinyvm run --start=cold busybox -- true");
 	assert_string_equal(bench.request.outputs[FORMAT_TABLE], "-");
 }
 
@@ -61,7 +61,7 @@ static void other_options_and_the_command_go_to_the_sandbox(void **state)
 	(void)state;
 	assert_int_equal(plan(ARGUMENTS("-n3", "a.img", "-e", "A=b c", "--json", "--", "ls", "-n")),
 			 0);
-	assert_series(0, "tinyvm", "/bin/tinyvm run '--env=A=b c' a.img -- ls -n");
+	assert_series(0, "tinyvm", "/bin/tinyvm run '--env=A=b c' --start=cold a.img -- ls -n");
 	assert_int_equal(bench.request.runs, 3);
 	assert_null(bench.request.outputs[FORMAT_TABLE]);
 }
@@ -72,8 +72,9 @@ static void a_sweep_has_every_combination_named_by_what_varies(void **state)
 	assert_int_equal(plan(ARGUMENTS("--cpus=1,2", "-m", "128M", "--memory=1G", "--kernel=min")),
 			 0);
 	assert_int_equal(bench.series_count, 4);
-	assert_series(2, "tinyvm cpus=2 mem=128M",
-		      "/bin/tinyvm run --mem=128M --cpus=2 --kernel=min busybox -- true");
+	assert_series(
+		2, "tinyvm cpus=2 mem=128M",
+		"/bin/tinyvm run --mem=128M --cpus=2 --kernel=min --start=cold busybox -- true");
 	assert_string_equal(bench.series[2].kernel, "/share/tinyvm/kernels/min/vmlinux");
 }
 
@@ -82,7 +83,8 @@ static void a_rival_is_compared_at_the_same_point_of_the_sweep(void **state)
 	(void)state;
 	assert_int_equal(plan(ARGUMENTS("--cpus=1,2", "--versus", "--net none b.img", "--label=B")),
 			 0);
-	assert_series(3, "B cpus=2", "/bin/tinyvm run --cpus=2 --net=none b.img -- true");
+	assert_series(3, "B cpus=2",
+		      "/bin/tinyvm run --cpus=2 --net=none --start=cold b.img -- true");
 	assert_ptr_equal(bench.series[3].baseline, &bench.series[2]);
 	assert_ptr_equal(bench.series[2].baseline, &bench.series[0]);
 }
