@@ -5,6 +5,7 @@
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
 #include "services/fs/request.h"
+#include "services/fs/worktrees.h"
 
 /* Returns the directory in which the guest may add or remove the request's name. */
 static int open_for_change(struct fs_request *request, mode_t type)
@@ -46,7 +47,12 @@ int fs_op_mkdir(struct fs_request *request)
 
 	if (dir_fd < 0)
 		return dir_fd;
-	return reply_made(request, dir_fd, mkdirat(dir_fd, request->name, mode));
+	int result = reply_made(request, dir_fd, mkdirat(dir_fd, request->name, mode));
+	struct fs_node *made = fs_node_child(&request->server->nodes, request->node, request->name);
+
+	if (result == 0 && made)
+		made->is_guests_own = true;
+	return result;
 }
 
 int fs_op_symlink(struct fs_request *request)
@@ -114,8 +120,12 @@ int fs_op_remove(struct fs_request *request)
 	dir_fd = result < 0 ? result : fs_place_open_parent(&place);
 	if (dir_fd < 0)
 		return dir_fd;
-	if (unlinkat(dir_fd, place.name, request->header.opcode == FUSE_RMDIR ? AT_REMOVEDIR : 0))
-		return -errno;
+	result = fs_result(unlinkat(dir_fd, place.name,
+				    request->header.opcode == FUSE_RMDIR ? AT_REMOVEDIR : 0));
+	if ((result == 0 || result == -ENOENT) && fs_worktree_lock_is_at(&place))
+		request->node->is_guests_own = true;
+	else if (result < 0)
+		return result;
 	node = fs_node_child(nodes, request->node, request->name);
 	if (node)
 		node->unlinked = true;

@@ -20,6 +20,8 @@ struct fs_node {
 	uint32_t children;
 	uint32_t type; /* S_IFMT bits */
 	bool unlinked; /* by the guest, which therefore has no path to it cached */
+	/* A directory that the guest has made, or a worktree that it has unlocked. */
+	bool is_guests_own;
 
 	/* What the guest has cached, kept by cache.c. */
 	uint64_t attr_stamp, data_stamp;

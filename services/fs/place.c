@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 
 #include "services/fs/handles.h"
+#include "services/fs/worktrees.h"
 
 #define FD_NAME_BYTES 12
 
@@ -34,7 +35,7 @@ int fs_place_find(struct fs_server *server, const struct fs_node *node, const ch
 	char *limit = server->paths[buffer];
 	char *end = limit + FS_MAX_PATH_BYTES - 1;
 
-	*place = (struct fs_place){server, node->share, end, end};
+	*place = (struct fs_place){server, node->share, end, end, name ? node : node->parent};
 	if (!node->share)
 		return -EROFS;
 	if (name)
@@ -112,7 +113,12 @@ static int open_beneath(const struct fs_place *place, char *end, int flags, mode
 
 int fs_place_open(const struct fs_place *place, int flags, mode_t mode)
 {
-	return open_beneath(place, strchr(place->path, '\0'), flags | O_NOFOLLOW, mode);
+	int fd = open_beneath(place, strchr(place->path, '\0'), flags | O_NOFOLLOW, mode);
+
+	if (fd != -ENOENT || flags != O_PATH || !fs_worktree_lock_is_at(place))
+		return fd;
+	fd = fcntl(place->server->worktree_lock_fd, F_DUPFD_CLOEXEC, 0);
+	return fd < 0 ? -errno : fd;
 }
 
 int fs_place_open_parent(const struct fs_place *place)

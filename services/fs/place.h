@@ -12,8 +12,9 @@
 struct fs_place {
 	struct fs_server *server;
 	struct fs_share *share;
-	char *path;	  /* empty for the top of the share */
-	const char *name; /* the end of the path */
+	char *path;			 /* empty for the top of the share */
+	const char *name;		 /* the end of the path */
+	const struct fs_node *directory; /* that has the name; NULL for the top of the share */
 };
 
 /*
@@ -28,7 +29,10 @@ bool fs_place_is_hidden(const struct fs_place *place);
 /* Whether the guest may add, change or remove an entry of this type here. */
 int fs_place_check_change(const struct fs_place *place, mode_t type);
 
-/* Returns a descriptor. Pass O_PATH, O_DIRECTORY or O_EXCL, so that no special file is opened. */
+/*
+ * Returns a descriptor. Pass O_PATH, O_DIRECTORY or O_EXCL, so that no special file is opened.
+ * O_PATH alone also finds the lock of worktrees.h.
+ */
 int fs_place_open(const struct fs_place *place, int flags, mode_t mode);
 int fs_place_open_parent(const struct fs_place *place);
 int fs_place_stat(const struct fs_place *place, struct stat *st);

@@ -29,6 +29,11 @@ static const struct {
 	{FS_PROTECT, ".git/worktrees/*/config"},
 	{FS_PROTECT, ".git/worktrees/*/config.worktree"},
 	{FS_PROTECT, ".git/worktrees/*/commondir"},
+	/* git prunes a worktree that is not locked, and whose gitdir leads nowhere. */
+	{FS_PROTECT, ".git/worktrees/*/gitdir"},
+	{FS_PROTECT, ".git/worktrees/*/locked"},
+	{FS_PROTECT, ".git/modules/**/worktrees/*/gitdir"},
+	{FS_PROTECT, ".git/modules/**/worktrees/*/locked"},
 	/* A submodule's name may hold slashes, and a linked worktree has submodules of its own. */
 	{FS_PROTECT, ".git/modules/**/hooks"},
 	{FS_PROTECT, ".git/modules/**/config"},

@@ -9,7 +9,7 @@
 #include "common/error.h"
 
 /* Over all patterns: one step for each name in a pattern, and one for its end. */
-#define FS_MAX_STEPS 512
+#define FS_MAX_STEPS 576
 
 enum fs_rule_kind {
 	FS_HIDE,

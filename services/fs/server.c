@@ -7,6 +7,7 @@
 #include "services/fs/cache.h"
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
+#include "services/fs/worktrees.h"
 
 #define FIRST_SHARE_ID (FUSE_ROOT_ID + 1)
 /* Linux 5.4, the first with virtio-fs. No structure used here has changed size since. */
@@ -32,8 +33,11 @@ struct fs_server *fs_server_new(struct error *err)
 	server->handles = (struct fs_ids){.limit = FS_MAX_HANDLES, .serial = seeds[2]};
 	server->handover_fd = -1;
 	server->own_fds = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	server->worktree_lock_fd = server->own_fds < 0 ? -1 : fs_worktree_lock_create();
 	if (server->own_fds < 0)
 		error_format_errno(err, "sharing directories needs /proc mounted");
+	else if (server->worktree_lock_fd < 0)
+		error_format_errno(err, "cannot set up the file server");
 	else if (fs_rules_init(&server->rules, err) == 0)
 		return server;
 	fs_server_free(server);
@@ -55,6 +59,7 @@ void fs_server_free(struct fs_server *server)
 	forget_everything(server);
 	fs_rules_destroy(&server->rules);
 	close_fd(&server->own_fds);
+	close_fd(&server->worktree_lock_fd);
 	free(server);
 }
 

@@ -58,6 +58,7 @@ struct fs_server {
 	int handover_fd;				/* or -1 */
 	uint64_t next_look_ns;				/* at the shares' paths */
 	int own_fds;					/* /proc/self/fd */
+	int worktree_lock_fd;				/* see worktrees.h */
 	/* The reply just made should not reach the guest before this now_ns(), or 0. */
 	uint64_t hold_until_ns;
 	/* The reply just made is that of a sync, which the caller has yet to carry out. */

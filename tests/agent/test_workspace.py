@@ -1,6 +1,7 @@
 """git works on a shared repository from both sides, and the guest leaves nothing for the host's git to run."""
 
 import os
+from pathlib import Path
 
 from debian import DEBIAN, DebianCase
 from harness import SMALL, scaled
@@ -57,12 +58,39 @@ class Workspace(DebianCase):
         self.assertEqual(list(self.project.glob(".git/**/pre-commit")) + list(self.project.glob(".git/*.lock")), [])
 
 
+class HostsWorktrees(DebianCase):
+    def test_pruning_in_the_guest_keeps_each_with_its_staged_work(self):
+        top = Path(self.scratch, "top")
+        top.mkdir()
+        main = self.make_repository("top/main")
+        self.git("clone -q --bare main bare", top)
+        trees = {"main": top / "../outside", "bare": top / "inside"}
+        for repository, tree in trees.items():
+            self.git(f"worktree add -q --detach {tree}", top / repository)
+            (tree / "staged").write_text(f"only in the index of {repository}\n")
+            self.git("add staged", tree)
+            (tree / "staged").unlink()
+        script = """for repository in main bare; do cd /top/$repository
+                        git worktree prune -v; git -c gc.worktreePruneExpire=now gc -q --prune=now
+                        git worktree list --porcelain | grep ^locked
+                    done
+                    git worktree add -q --detach /tmp/own; git worktree remove /tmp/own
+                    git worktree add -q --detach /tmp/own; rm -r /tmp/own; git worktree prune; ls worktrees"""
+        for options in (), ("--unprotect", ".git"):
+            result = self.tinyvm("run", *SMALL, "-v", "top:/top", *options, DEBIAN, "--", "sh", "-ec", script)
+            self.assertEqual((result.stdout, result.stderr),
+                             (b"locked this worktree belongs to the host\n" * 2 + b"inside\n", b""))
+        for repository, tree in trees.items():
+            self.assertEqual(self.git("show :staged", tree), f"only in the index of {repository}\n")
+        self.assertNotIn("locked", self.git("worktree list --porcelain", main))
+
+
 class LinkedWorktree(DebianCase):
     def test_the_missing_repository_is_named_and_sharing_it_lets_the_guest_commit(self):
         main = self.make_repository("main")
         self.git("worktree add -q ../linked", main)
         run = ("run", *SMALL, "-v", "linked:/workspace", "-w", "/workspace")
-        script = "echo more >>notes && git commit -qam More && ! touch $(git rev-parse --git-path hooks)/pre-commit"
+        script = "git worktree prune; echo more >>notes && git commit -qam More && ! touch $(git rev-parse --git-path hooks)/pre-commit"
         advice = self.tinyvm(*run, DEBIAN, "--", "true").stderr.decode()
         self.assertIn("is a linked worktree", advice)
         result = self.tinyvm(*run, *advice.split()[-2:], DEBIAN, "--", "sh", "-c", script)

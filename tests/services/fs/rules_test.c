@@ -40,6 +40,7 @@ static void defaults_cover_what_the_host_runs_unasked(void **state)
 	       ".git/commondir .git/worktrees/w/commondir .git/worktrees/w/config.worktree "
 	       ".git/modules/m/config .git/modules/a/b/modules/c/hooks/x a/b/.git a/.git/config "
 	       ".git/worktrees/w/modules/m/config .mcp.json .claude/settings.json .vscode/a/b "
+	       ".git/worktrees/w/gitdir .git/worktrees/w/locked .git/modules/m/worktrees/w/locked "
 	       "a/.claude/settings.local.json node_modules/a/.git/config");
 }
 
