@@ -126,9 +126,10 @@ int tinyvm_config_set(tinyvm_config *config, const char *key, const char *value,
 /* Does to `config` what was done to `over`. The context of `config` refuses none of it. */
 int tinyvm_config_merge(tinyvm_config *config, const tinyvm_config *over, tinyvm_error *err);
 /*
- * Puts the "profile" beneath the settings, and turns "workspace", "git-identity" and
+ * Puts the "profile" beneath the settings, and turns "workspace", "git-identity", "endpoint" and
  * "secret-if-set" into plain ones. Without a "profile" it takes the one that is named like
- * `program`, which may be NULL. Afterwards "profile" is set only if one was used.
+ * `program`, which may be NULL. Afterwards "profile" is set only if one was used. With
+ * "per-project" it adds what the sandbox remembers, and notes what the next run is to remember.
  * Creating, starting and forking do this themselves, on a copy, unless it has been done.
  */
 int tinyvm_config_resolve(tinyvm_config *config, const char *program, tinyvm_error *err);

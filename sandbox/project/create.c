@@ -45,11 +45,6 @@ static tinyvm *reuse_or_create(const tinyvm_config *config, unsigned flags, stru
 	return NULL;
 }
 
-static bool is_per_project(const tinyvm_config *config)
-{
-	return config_number(config, SETTING(per_project)) && !config_number(config, SETTING(rm));
-}
-
 static void advise_no_effect(struct record *advice, const struct option_entry *setting,
 			     const char *when)
 {
@@ -92,7 +87,19 @@ static int prepare(tinyvm_config *resolved, const tinyvm_config *config, struct 
 		return -1;
 	workspace_check_worktrees(spec.shares, advice);
 	check_effects(&spec, advice);
-	return is_per_project(resolved) ? per_project_name(resolved, err) : 0;
+	return per_project_is_wanted(resolved) ? per_project_name(resolved, err) : 0;
+}
+
+/* The sandbox is there by now, so a failure to remember is only advice. */
+static void remember(tinyvm *vm, const tinyvm_config *config, struct record *advice)
+{
+	struct error failure;
+
+	if (vm && per_project_is_wanted(config) &&
+	    remembered_store(&vm->store, config, &failure) < 0) {
+		error_prefix(&failure, "the next run will not remember this run's options");
+		project_advise(advice, &failure);
+	}
 }
 
 static tinyvm *with_advice(tinyvm *vm, const struct record *advice)
@@ -111,11 +118,13 @@ tinyvm *tinyvm_create(const tinyvm_config *config, unsigned flags, struct error 
 		return launch_new(config, flags, err);
 	if (prepare(&resolved, config, &advice, err) < 0)
 		return NULL;
-	tinyvm *vm = is_per_project(&resolved) ? reuse_or_create(&resolved, flags, &advice, err)
-					       : create(&resolved, flags, &advice, err);
+	tinyvm *vm = per_project_is_wanted(&resolved)
+			     ? reuse_or_create(&resolved, flags, &advice, err)
+			     : create(&resolved, flags, &advice, err);
 
 	if (vm && vm->origin == TINYVM_JOINED)
 		check_effects_on_joined(&resolved, &advice);
+	remember(vm, &resolved, &advice);
 	return with_advice(vm, &advice);
 }
 
@@ -127,7 +136,10 @@ tinyvm *tinyvm_create_stopped(const tinyvm_config *config, struct error *err)
 	if (prepare(&resolved, config, &advice, err) < 0 ||
 	    add_mirrors_if_wanted(&resolved, &advice, err) < 0)
 		return NULL;
-	return with_advice(launch_new_stopped(&resolved, err), &advice);
+	tinyvm *vm = launch_new_stopped(&resolved, err);
+
+	remember(vm, &resolved, &advice);
+	return with_advice(vm, &advice);
 }
 
 int tinyvm_start(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struct error *err)

@@ -11,6 +11,11 @@ static void put_label(struct buf *name, const char *text)
 		buf_printf(name, "%c", name_is_valid((char[]){'a', text[i], '\0'}) ? text[i] : '_');
 }
 
+bool per_project_is_wanted(const tinyvm_config *config)
+{
+	return config_number(config, SETTING(per_project)) && !config_number(config, SETTING(rm));
+}
+
 int per_project_name(tinyvm_config *config, struct error *err)
 {
 	const char *profile = config_text(config, SETTING(profile));
@@ -57,14 +62,20 @@ static int refuse_other_image(const char *name, const tinyvm_config *present, st
 				 name);
 }
 
-static int refuse_changes(const char *name, const char *state, const struct record *changes,
-			  struct error *err)
+/* For a sandbox that is not stopped: refuses the changes that would need a new start. */
+static int check_changes(const char *name, const char *state, const struct record *changes,
+			 const tinyvm_config *wanted, const tinyvm_config *present,
+			 struct error *err)
 {
 	AUTO_BUF struct buf options = {0};
 	struct record_entry entry;
 
-	for (struct reader all = record_reader(changes); record_next(&all, &entry);)
-		buf_printf(&options, "%s--%s", buf_size(&options) ? ", " : "", entry.value);
+	for (struct reader all = record_reader(changes); record_next(&all, &entry);) {
+		if (!additions_cover(wanted, present, option_find(entry.value)))
+			buf_printf(&options, "%s--%s", buf_size(&options) ? ", " : "", entry.value);
+	}
+	if (!buf_size(&options) && !options.failed)
+		return 0;
 	return error_set(
 		err, EBUSY,
 		"this directory's sandbox %s is %s, and differs in %s; stop it first, or add --rm for a throwaway",
@@ -92,13 +103,15 @@ int per_project_reuse(tinyvm *vm, const tinyvm_config *config, unsigned flags, s
 	if (config_text(config, SETTING(image)) && !config_same(config, &present, SETTING(image)))
 		return refuse_other_image(name, &present, err);
 	list_changes(config, &present, &changes);
-	if (!is_stopped && buf_size(&changes.entries))
-		return refuse_changes(name, state, &changes, err);
+	if ((!is_stopped && check_changes(name, state, &changes, config, &present, err) < 0) ||
+	    additions_lift_denials(vm, config, &present, err) < 0)
+		return -1;
 	if (!is_stopped && strcmp(state, "hibernated") != 0) {
 		unsigned run;
 
 		vm->origin = TINYVM_JOINED;
-		if (run_join(vm, &run, err) < 0)
+		if (run_join(vm, &run, err) < 0 ||
+		    additions_apply(vm, config, &present, &facts, err) < 0)
 			return -1;
 		return flags & TINYVM_NO_WAIT ? 1 : tinyvm_wait(vm, TINYVM_READY, -1, err);
 	}

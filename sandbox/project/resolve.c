@@ -1,31 +1,37 @@
 /* Turns the settings that depend on this host and this directory into plain ones. */
-#include <string.h>
-
 #include "sandbox/project/project.h"
 #include "sandbox/settings/profile.h"
 
-static bool is_bound(const tinyvm_config *config, const char *binding)
+/* A secret that the user has bound to other hosts, now or in an earlier run, stays with those. */
+static int add_secrets_that_are_set(tinyvm_config *config, struct error *err)
 {
-	const char *other;
+	AUTO_SPEC struct spec spec = {0};
 
-	for (size_t i = 0; (other = config_item(config, SETTING(secrets), i)); i++) {
-		if (!strncmp(other, binding, strcspn(binding, "@") + 1))
-			return true;
-	}
-	return false;
-}
+	if (spec_parse(&spec, config, err) < 0)
+		return -1;
+	config_remove(config, SETTING(secrets_if_set));
+	for (size_t i = 0; i < spec.secrets_if_set.count; i++) {
+		const char *binding = spec.secrets_if_set.items[i];
+		bool is_bound = remembered_binding(&config->values, binding);
 
-/* A secret that the user has bound to other hosts stays with those. */
-static int add_secrets_that_are_set(tinyvm_config *config, struct texts bindings, struct error *err)
-{
-	for (size_t i = 0; i < bindings.count; i++) {
-		const char *binding = bindings.items[i];
-
-		if (!is_bound(config, binding) && context_secret(config->context, binding) &&
+		if (!is_bound)
+			binding = remembered_binding(&config->choices, binding) ?: binding;
+		config_append(config, SETTING(secrets_if_set), binding);
+		if (!is_bound && context_secret(config->context, binding) &&
 		    config_put(config, SETTING(secrets), binding, err) < 0)
 			return -1;
 	}
 	return 0;
+}
+
+/* Puts the profile, and what the project's sandbox remembers, beneath the user's settings. */
+static int add_lower_settings(tinyvm_config *config, const char *program, struct error *err)
+{
+	AUTO_CONFIG tinyvm_config own = {0};
+
+	if (config_duplicate(&own, config, err) < 0 || profile_apply(config, program, err) < 0)
+		return -1;
+	return per_project_is_wanted(config) ? remembered_apply(config, &own, program, err) : 0;
 }
 
 static int resolve(tinyvm_config *config, const char *program, struct error *err)
@@ -34,10 +40,15 @@ static int resolve(tinyvm_config *config, const char *program, struct error *err
 
 	if (config->is_resolved)
 		return 0;
-	if (profile_apply(config, program, err) < 0 || spec_parse(&spec, config, err) < 0 ||
+	if (add_lower_settings(config, program, err) < 0 || spec_parse(&spec, config, err) < 0 ||
 	    (spec.workspace && workspace_add(config, err) < 0) ||
-	    (spec.git_identity && host_tools_add_git_identity(config, err) < 0) ||
-	    add_secrets_that_are_set(config, spec.secrets_if_set, err) < 0)
+	    (spec.git_identity && host_tools_add_git_identity(config, err) < 0))
+		return -1;
+	for (size_t i = 0; i < spec.endpoints.count; i++) {
+		if (endpoint_apply(config, spec.endpoints.items[i], err) < 0)
+			return -1;
+	}
+	if (add_secrets_that_are_set(config, err) < 0)
 		return -1;
 	config->is_resolved = true;
 	return 0;

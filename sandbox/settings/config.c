@@ -34,6 +34,7 @@ void config_clear(tinyvm_config *config)
 {
 	record_clear(&config->values);
 	record_clear(&config->cleared);
+	record_clear(&config->choices);
 }
 
 void tinyvm_config_free(tinyvm_config *config)
@@ -45,7 +46,8 @@ void tinyvm_config_free(tinyvm_config *config)
 
 static int check_memory(const tinyvm_config *config, struct error *err)
 {
-	return config->values.entries.failed || config->cleared.entries.failed
+	return config->values.entries.failed || config->cleared.entries.failed ||
+			       config->choices.entries.failed
 		       ? error_set(err, ENOMEM, "out of memory")
 		       : 0;
 }
@@ -55,9 +57,10 @@ int config_duplicate(tinyvm_config *to, const tinyvm_config *from, struct error 
 	if (!from)
 		return 0;
 	*to = *from;
-	to->values = to->cleared = (struct record){0};
+	to->values = to->cleared = to->choices = (struct record){0};
 	record_add_all(&to->values, "", record_reader(&from->values));
 	record_add_all(&to->cleared, "", record_reader(&from->cleared));
+	record_add_all(&to->choices, "", record_reader(&from->choices));
 	return check_memory(to, err);
 }
 
@@ -68,6 +71,7 @@ static void swap_settings(tinyvm_config *config, tinyvm_config *changed)
 
 	config->values = changed->values;
 	config->cleared = changed->cleared;
+	config->choices = changed->choices;
 	*changed = old;
 }
 
@@ -118,7 +122,8 @@ static int store(tinyvm_config *config, const struct option_entry *setting, cons
 /* Errors about rules and secrets quote what they can; a secret may have been given by mistake. */
 static int name_bad_value(const struct option_entry *setting, const char *text, struct error *err)
 {
-	if (setting->parse == value_rule || setting->parse == value_secret)
+	if (setting->parse == value_rule || setting->parse == value_secret ||
+	    setting->parse == value_endpoint)
 		return error_prefix(err, "%s", setting->option.name);
 	return error_prefix(err, "%s '%.200s'", setting->option.name, text);
 }
@@ -256,6 +261,11 @@ bool config_has_item(const tinyvm_config *config, const struct option_entry *set
 			return true;
 	}
 	return false;
+}
+
+bool config_was_cleared(const tinyvm_config *config, const struct option_entry *setting)
+{
+	return record_get(&config->cleared, setting->option.name, 0);
 }
 
 const char *config_text(const tinyvm_config *config, const struct option_entry *setting)

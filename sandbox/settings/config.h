@@ -14,6 +14,7 @@ struct tinyvm_config {
 	struct record values;
 	struct record
 		cleared; /* the keys that were given an empty value, which a merge clears too */
+	struct record choices; /* what a project's sandbox is to remember, once it is resolved */
 	struct config_progress progress;
 	unsigned include_depth;
 	bool is_resolved; /* by tinyvm_config_resolve */
@@ -42,6 +43,8 @@ const char *config_item(const tinyvm_config *config, const struct option_entry *
 			size_t index);
 bool config_has_item(const tinyvm_config *config, const struct option_entry *setting,
 		     const char *text);
+/* Whether it was given an empty value. It may have been given others since. */
+bool config_was_cleared(const tinyvm_config *config, const struct option_entry *setting);
 /* The first value, else the default, else NULL. */
 const char *config_text(const tinyvm_config *config, const struct option_entry *setting);
 uint64_t config_number(const tinyvm_config *config, const struct option_entry *setting);

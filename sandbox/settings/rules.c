@@ -61,7 +61,7 @@ static bool is_same_rule(const char *text, const char *other_text)
 	       rule_parse(&other, other_text, &ignored) == 0 && rule_equals(&rule, &other);
 }
 
-static bool key_includes(const struct record *record, const char *key, const char *rule)
+bool rules_key_includes(const struct record *record, const char *key, const char *rule)
 {
 	struct record_entry entry;
 
@@ -74,7 +74,7 @@ static bool key_includes(const struct record *record, const char *key, const cha
 
 bool rules_include(const struct record *list, const char *rule)
 {
-	return key_includes(list, RULES_KEY, rule);
+	return rules_key_includes(list, RULES_KEY, rule);
 }
 
 void rules_drop(tinyvm_config *config, const struct option_entry *setting, const char *rule)
@@ -129,7 +129,7 @@ int rules_remove(tinyvm_config *config, const char *sandbox, const char *rule, s
 		return error_for_command(err, "`tinyvm inspect %s` shows its rules", sandbox);
 	}
 	rules_drop(config, SETTING(added_allow), rule);
-	if (!key_includes(&config->values, SETTING(allow)->option.name, rule))
+	if (!rules_key_includes(&config->values, SETTING(allow)->option.name, rule))
 		return 0;
 	return config_put(config, SETTING(removed_allow), rule, err);
 }

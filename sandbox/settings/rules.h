@@ -14,6 +14,8 @@
 void rules_list(const tinyvm_config *config, struct record *list);
 /* Whether a list like that has the rule, however it is spelt. */
 bool rules_include(const struct record *list, const char *rule);
+/* The same for the values of any key. */
+bool rules_key_includes(const struct record *record, const char *key, const char *rule);
 
 /* Both fail if there is no allow-list. `sandbox` is its name, for errors. */
 typedef int rules_change_fn(tinyvm_config *config, const char *sandbox, const char *rule,

@@ -52,8 +52,8 @@ struct spec {
 
 	/* A project. */
 	const char *profile;
-	struct texts secrets_if_set;
-	bool workspace, per_project, git_identity, allow_mirrors;
+	struct texts secrets_if_set, endpoints;
+	bool workspace, per_project, forget, git_identity, allow_mirrors;
 
 	/* An import. */
 	const char *tag;

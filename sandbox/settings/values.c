@@ -391,6 +391,18 @@ int value_secret(struct value *value, struct error *err)
 	return rule_parse_binding(&(struct rule_binding){0}, value->text, err);
 }
 
+int value_endpoint(struct value *value, struct error *err)
+{
+	struct rule_binding binding;
+
+	if (rule_parse_binding(&binding, value->text, &(struct error){0}) < 0 ||
+	    binding.host_count != 1 || binding.hosts[0].wildcard)
+		return error_set(
+			err, EINVAL,
+			"write NAME@HOST: the variable that may hold a URL, and the one host that it replaces");
+	return 0;
+}
+
 /* An IPv4 address, or an IPv6 one in brackets. */
 static bool parse_host_address(const char *text, size_t length, char address[INET6_ADDRSTRLEN])
 {

@@ -22,6 +22,7 @@
 	"visit.sock" /* in its place, while a stopped sandbox runs for a copy \
 		      */
 #define STORE_SETTINGS "settings"
+#define STORE_CHOICES "choices"
 #define STORE_OUTCOME "outcome"
 #define STORE_BASE "base.img"
 #define STORE_FROZEN "frozen"

@@ -85,6 +85,43 @@ class Shipped(ProfileCase):
         self.assertIn(b"(joined)", remarks)
         self.tinyvm("wait", self.tinyvm("ls", "-q").stdout.strip(), status=None)
 
+    def test_later_runs_keep_what_was_hidden_allowed_and_published_and_add_to_a_running_sandbox(self):
+        write(self.project / ".env", "secret\n")
+        for name in "first", "second":
+            self.world.resolver.names[f"{name}.test"] = addresses(FIRST)
+            (self.project / name).write_bytes(get(f"{name}.test"))
+        script = "cat .env; for name in first second; do netprobe fetch $name.test 80 1 1 <$name | grep hello; done; true"
+        self.run_lean("true", "--hide", ".env", "--allow", "first.test", "-p", "4100:80")
+
+        holder = self.spawn("run", *LEAN, IMAGE, "--", "sh", "-c", f"{script}; echo done; read _", cwd=self.project)
+        self.assertEqual([holder.stdout.readline(), holder.stdout.readline()], [b"hello from first.test\n", b"done\n"])
+        name = self.tinyvm("ls", "-q").stdout.strip()
+        both = b"hello from first.test\nhello from second.test\n"
+        ports = ["http://127.0.0.1:4100 -> 80", "http://127.0.0.1:4101 -> 81"]
+        joined = self.run_lean(script, "--allow", "second.test", "-p", "4101:81")
+        self.assertEqual(joined.stdout, both)
+        self.assertIn(ports[1].encode(), joined.stderr)
+        self.assertIn(b"(joined)", self.run_lean("true").stderr)
+        self.assertEqual(self.inspect(name)["ports"], ports)
+        holder.communicate(b"\n", timeout=PATIENCE)
+
+        self.tinyvm("deny", name, "first.test")
+        again = self.run_lean(script)
+        self.assertEqual(again.stdout, b"hello from second.test\n")
+        self.assertIn(ports[1].encode(), again.stderr)
+        afresh = self.run_lean(script, "--forget", "--allow", "first.test")
+        self.assertEqual(afresh.stdout, b"secret\n" + both)
+        self.assertNotIn(b"127.0.0.1", afresh.stderr)
+
+    def test_a_gateways_key_is_for_the_gateway_alone(self):
+        env = {**self.env, "ANTHROPIC_BASE_URL": "https://gateway.test/v", "ANTHROPIC_AUTH_TOKEN": KEY}
+        url, token = self.run_lean("echo $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN", env=env).stdout.decode().split()
+        facts = self.inspect(self.tinyvm("ls", "-q").stdout.strip())
+        self.assertEqual((url, facts["settings"]["secret"]),
+                         (env["ANTHROPIC_BASE_URL"], ["ANTHROPIC_AUTH_TOKEN@gateway.test:443"]))
+        self.assertNotEqual(token, KEY)
+        self.assertIn("gateway.test:443", facts["rules"])
+
     def test_a_program_that_names_the_profile_gets_the_sandbox_that_the_command_gets(self):
         write(self.user / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.invalid\n")
         script = "id; pwd; grep workspace /proc/mounts; env | grep -v -e KEY -e HOSTNAME | sort; echo ${#ANTHROPIC_API_KEY}"
