@@ -73,6 +73,7 @@ row_intel() {
 
 row_arm64() {
 	make ARCH=arm64 run
+	make ARCH=arm64 -j"$(nproc)" programs
 	build=$build/arm64 lab[2]=$build/bin/tinyvm-lab
 	smoke
 }
