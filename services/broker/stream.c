@@ -5,7 +5,9 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#define LINGER_NS (2 * NS_PER_S)
+/* How long a finished stream waits for the peer's next bytes, and for all of them. */
+#define LINGER_QUIET_NS (5 * NS_PER_S)
+#define LINGER_NS (30 * NS_PER_S)
 
 void stream_close(struct stream *stream)
 {
@@ -149,7 +151,7 @@ void stream_finish(struct stream *stream, uint64_t deadline_ns)
 	deadline_ns = now_ns() + LINGER_NS;
 	do
 		buf_consume(&stream->in, buf_size(&stream->in));
-	while (now_ns() < deadline_ns && stream_await_input(stream, deadline_ns));
+	while (now_ns() < deadline_ns && stream_await_input(stream, now_ns() + LINGER_QUIET_NS));
 }
 
 bool stream_handshake(struct stream *stream, uint64_t deadline_ns)

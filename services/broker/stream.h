@@ -30,7 +30,7 @@ bool stream_wait(struct stream *first, struct stream *second, uint64_t deadline_
 
 /* Pumps until `in` grows. Returns false if the stream ends or the deadline passes first. */
 bool stream_await_input(struct stream *stream, uint64_t deadline_ns);
-/* Sends the rest of `out` unless the deadline passes, and gives the peer a moment to close. */
+/* Sends the rest of `out` unless the deadline passes, and drops what the peer still sends. */
 void stream_finish(struct stream *stream, uint64_t deadline_ns);
 /* Returns false if the TLS handshake fails or the deadline passes. */
 bool stream_handshake(struct stream *stream, uint64_t deadline_ns);

@@ -41,18 +41,18 @@ class SecretCase(NetworkCase):
         super().use_own_sandbox(*options, **keywords)
         self.placeholder, self.trust = self.learn(self.name)
 
-    def open_tls(self, host, port=443, hello_name=None, version=ssl.TLSVersion.TLSv1_3):
+    def open_tls(self, host, port=443, hello_name=None, version=ssl.TLSVersion.TLSv1_3, verb="tcp"):
         """Verified as strictly as Python 3.13 does by default."""
         context = ssl.create_default_context(cadata=self.trust)
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         context.maximum_version = version
-        stream = context.wrap_socket(self.open_stream(host, port), server_hostname=hello_name or host)
+        stream = context.wrap_socket(self.open_stream(host, port, verb), server_hostname=hello_name or host)
         self.addCleanup(stream.close)
         return stream
 
-    def open_https(self, host, port=443):
+    def open_https(self, host, port=443, verb="tcp"):
         client = http.client.HTTPConnection(host if port == 443 else f"{host}:{port}")
-        client.sock, client.auto_open = self.open_tls(host, port), False
+        client.sock, client.auto_open = self.open_tls(host, port, verb=verb), False
         return client
 
     def request(self, client, path="/", body=None, **headers):
@@ -109,10 +109,20 @@ class UnderAnAllowList(SecretCase):
     def test_no_name_can_front_another(self):
         for host, hello_name in ("api.test", "other.test"), ("other.test", "second.test"):
             self.assertRaises(ssl.SSLError, self.open_tls, host, hello_name=hello_name)
-        answer = self.request(self.open_https("api.test"), body="x" * scaled(300000, 5000000), Host="other.test")
+        client = self.open_https("api.test", verb="upload")
+        answer = self.request(client, body="x" * scaled(300000, 5000000), Host="other.test")
         self.assertIn("for another host", answer)
         self.assertEqual(self.world.https.requests(), [])
         self.assert_logged("deny other.test:443 the TLS hello is for another host, 'second.test'")
+
+    def test_a_refusal_reaches_a_client_that_is_slow_to_finish_its_request(self):
+        def pieces():
+            for _ in range(16):
+                time.sleep(0.5)
+                yield b"x" * 1000
+
+        client = self.open_https("api.test", verb="upload")
+        self.assertIn("for another host", self.request(client, body=pieces(), Host="other.test"))
 
     def test_a_server_with_another_names_certificate_gets_no_request(self):
         self.assertIn("hostname mismatch", self.request(self.open_https("liar.test")))

@@ -218,11 +218,11 @@ class NetworkCase(Case):
         answer = self.probe("fetch", host, port, 1, 1, input=request or get(host)).stdout
         return answer.partition(b"\r\n\r\n")[2].decode()
 
-    def open_stream(self, host, port):
+    def open_stream(self, host, port, verb="tcp"):
         """A socket whose bytes go through a connection that the guest makes."""
         ours, theirs = socket.socketpair()
         with theirs:
-            self.spawn("exec", self.name, "--", "netprobe", "tcp", host, str(port), stdin=theirs, stdout=theirs)
+            self.spawn("exec", self.name, "--", "netprobe", verb, host, str(port), stdin=theirs, stdout=theirs)
         self.addCleanup(ours.close)
         ours.settimeout(PATIENCE)
         return ours

@@ -2,6 +2,7 @@
  * The network client and server that BusyBox lacks. A failure prints its cause and exits with 1.
  *
  *   netprobe tcp HOST PORT             joins stdin and stdout to a connection, with half-close
+ *   netprobe upload HOST PORT          the same, but goes on sending after the server has finished
  *   netprobe udp HOST PORT             sends stdin as one datagram, and prints the answer
  *   netprobe fetch HOST PORT N ROUNDS  opens N connections at once, and sends stdin on each; reads
  *                                      each to its end, and prints it
@@ -13,10 +14,12 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define LOOKUP_TRIES 20
@@ -74,7 +77,7 @@ static void copy(int from_fd, int to_fd)
 		write_all(to_fd, data, got);
 }
 
-static void relay(const struct addrinfo *peer)
+static void relay(const struct addrinfo *peer, bool sends_all)
 {
 	int fd = (int)check(dial(peer, 0));
 
@@ -87,7 +90,10 @@ static void relay(const struct addrinfo *peer)
 		_exit(0);
 	}
 	copy(fd, STDOUT_FILENO);
-	kill(sender, SIGKILL);
+	if (sends_all)
+		waitpid(sender, NULL, 0);
+	else
+		kill(sender, SIGKILL);
 }
 
 static void exchange_datagram(const struct addrinfo *peer)
@@ -154,8 +160,8 @@ int main(int argc, char **argv)
 	struct addrinfo *peer =
 		look_up(argv[2], argv[3], strcmp(verb, "udp") ? SOCK_STREAM : SOCK_DGRAM);
 
-	if (!strcmp(verb, "tcp"))
-		relay(peer);
+	if (!strcmp(verb, "tcp") || !strcmp(verb, "upload"))
+		relay(peer, !strcmp(verb, "upload"));
 	else if (!strcmp(verb, "udp"))
 		exchange_datagram(peer);
 	else if (!strcmp(verb, "fetch") && argc == 6)
