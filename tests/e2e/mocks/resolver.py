@@ -59,6 +59,8 @@ class Resolver:
 
     def __init__(self, datagram_socket, stream_socket):
         self.names, self.seen = {}, []
+        # The default has no room for the queries of 200 connections at once, and a lost one is waited for.
+        datagram_socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
         UdpMock(datagram_socket, OverUdp).resolver = self
         TcpMock(stream_socket, OverTcp).resolver = self
 
