@@ -149,13 +149,24 @@ static bool is_on_loopback(const char *reference)
 					       ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET));
 }
 
+/* skopeo refuses NAME:TAG@DIGEST. As in Docker, the digest alone says which image is meant. */
+static void put_source(struct buf *source, const char *reference)
+{
+	const char *digest = strchrnul(reference, '@');
+	const char *tag = *digest ? memrchr(reference, ':', (size_t)(digest - reference)) : NULL;
+	/* A colon before the last slash is that of the registry's port. */
+	const char *end = tag && !strchr(tag, '/') ? tag : digest;
+
+	buf_printf(source, "docker://%.*s%s", (int)(end - reference), reference, digest);
+}
+
 int programs_pull(const char *reference, struct error *err)
 {
 	bool lax = *record_text(&job.request, "insecure") || is_on_loopback(reference);
 	const char *architecture = "--override-arch=" OCI_ARCHITECTURE, *into = "dir:" DOWNLOADS;
 	AUTO_BUF struct buf source = {0}, output = {0};
 
-	buf_printf(&source, "docker://%s", reference);
+	put_source(&source, reference);
 	const char *from = (const char *)buf_data(&source);
 
 	/* The configuration first, so that another machine's layers are never fetched. */

@@ -109,6 +109,13 @@ class Pulling(ImageCase):
             self.assertTrue(self.contents(self.checked(name)) == CONTENTS)
         self.assertEqual([self.facts("own")[key] for key in ("source", "id")], [reference, layout.config["digest"]])
 
+    def test_a_digest_beats_the_tag_beside_it(self):
+        pinned = self.layout().add([tar(entry("pinned"))])
+        reference = self.registry.push(pinned, "moved:1.0")
+        self.registry.push(self.layout().add([tar(entry("later"))]), "moved:1.0")
+        name = self.tinyvm("image", "pull", *SMALL_DISK, f"{reference}@{pinned.images[0]['digest']}").stdout
+        self.assertEqual((name, self.contents(self.checked("moved:1.0"))), (b"moved:1.0\n", {"pinned": b""}))
+
     def test_dockers_own_manifest_list_gives_this_machines_platform(self):
         layout = self.layout()
         layout.tag(layout.platforms(s390x=tar(entry("theirs")), **{ARCHITECTURE: tar(entry("ours"))}))
