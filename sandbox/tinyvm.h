@@ -204,6 +204,11 @@ tinyvm *tinyvm_create_stopped(const tinyvm_config *config, tinyvm_error *err);
 tinyvm *tinyvm_open(const char *name, tinyvm_error *err);
 tinyvm *tinyvm_open_in(const tinyvm_context *context, const char *name, tinyvm_error *err);
 /*
+ * The same for the sandbox that "per-project" has named after the working directory. `context` may
+ * be NULL. Fails with ENOENT if there is none, and with ENOTUNIQ if several profiles each have one.
+ */
+tinyvm *tinyvm_open_project(const tinyvm_context *context, tinyvm_error *err);
+/*
  * Boots a stopped sandbox or brings back a hibernated one, and owns it as tinyvm_create does.
  * Settings in `changes` replace the stored ones, for this start and later ones. It may be NULL.
  */
@@ -266,7 +271,10 @@ int tinyvm_fd(tinyvm *vm, tinyvm_error *err);
  */
 int tinyvm_next_warning(tinyvm *vm, tinyvm_error *warning);
 
-/* Its state, settings, "rules" and processes; and for a stopped sandbox, how it ended. */
+/*
+ * Its state, settings, "rules" and processes; as "project", the directory that it has as
+ * /workspace; and for a stopped sandbox, how it ended.
+ */
 tinyvm_record *tinyvm_inspect(tinyvm *vm, tinyvm_error *err);
 /*
  * What this handle has heard so far: "reason", "message", "console", "main_status", "ports" and
@@ -299,7 +307,8 @@ tinyvm_record *tinyvm_list(tinyvm_error *err);
 tinyvm_record *tinyvm_list_in(const tinyvm_context *context, tinyvm_error *err);
 /*
  * Deletes what crashes have left behind, unused copies of images, and the templates for warm
- * starts. Lists them under "removed".
+ * starts. Lists them under "removed". Sandboxes whose project is gone are kept, and listed under
+ * "orphaned".
  */
 tinyvm_record *tinyvm_prune(tinyvm_error *err);
 tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, tinyvm_error *err);

@@ -6,6 +6,7 @@
 #include "sandbox/images/base_copies.h"
 #include "sandbox/images/image_store.h"
 #include "sandbox/settings/rules.h"
+#include "sandbox/settings/share_links.h"
 #include "sandbox/state/snapshot_store.h"
 #include "sandbox/state/templates.h"
 
@@ -76,9 +77,27 @@ void inventory_add_defaults(struct record *facts)
 			   SETTING(memory_bytes)->option.fallback);
 }
 
+/* False if the sandbox has no workspace. */
+static bool find_project(const tinyvm_config *settings, char directory[PATH_MAX])
+{
+	const char *text;
+
+	for (size_t i = 0; (text = config_item(settings, SETTING(shares), i)); i++) {
+		struct share share = share_split(text);
+
+		if (share.guest_length == strlen(GUEST_WORKSPACE) &&
+		    !memcmp(share.guest, GUEST_WORKSPACE, share.guest_length)) {
+			share_host_directory(text, directory);
+			return true;
+		}
+	}
+	return false;
+}
+
 int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
 {
 	AUTO_CONFIG tinyvm_config settings = {0};
+	char project[PATH_MAX];
 
 	record_add(facts, RECORD_TEXT, "name", vm->store.name);
 	if (inspect(vm, facts, err) < 0)
@@ -86,6 +105,8 @@ int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
 	inventory_add_defaults(facts);
 	record_add_group(&settings.values, facts, "settings.");
 	rules_list(&settings, facts);
+	if (find_project(&settings, project))
+		record_add(facts, RECORD_TEXT, "project", project);
 	return facts->entries.failed || settings.values.entries.failed
 		       ? error_set(err, ENOMEM, "out of memory")
 		       : 0;
@@ -147,6 +168,16 @@ static void prune_one(const struct store *store, struct record *removed)
 	store_release(&claim);
 }
 
+static bool is_orphaned(const struct store *store)
+{
+	AUTO_CONFIG tinyvm_config settings = {0};
+	char project[PATH_MAX];
+
+	return store_read_record(store, STORE_SETTINGS, &settings.values, &(struct error){0}) ==
+		       0 &&
+	       find_project(&settings, project) && access(project, F_OK) < 0 && errno == ENOENT;
+}
+
 tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, struct error *err)
 {
 	AUTO_RECORD struct record directories = {0}, removed = {0};
@@ -159,6 +190,8 @@ tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, struct error *err)
 		struct store store = store_sibling(&home, entry.value, false);
 
 		prune_one(&store, &removed);
+		if (is_orphaned(&store))
+			record_add(&removed, RECORD_ITEM, "orphaned", store.name);
 	}
 	snapshot_store_collect(&home, &removed);
 	base_collect(&home, &removed);

@@ -16,23 +16,65 @@ bool per_project_is_wanted(const tinyvm_config *config)
 	return config_number(config, SETTING(per_project)) && !config_number(config, SETTING(rm));
 }
 
+/* A sandbox's name is its profile's, and then this. */
+static int put_suffix(struct buf *name, const tinyvm_context *context, struct error *err)
+{
+	char directory[PATH_MAX];
+
+	if (context_directory(context, directory, err) < 0)
+		return -1;
+	buf_printf(name, "-");
+	put_label(name, basename(directory));
+	buf_printf(name, "-%010" PRIx64, text_hash(directory) >> 24);
+	return name->failed ? error_set(err, ENOMEM, "out of memory") : 0;
+}
+
 int per_project_name(tinyvm_config *config, struct error *err)
 {
 	const char *profile = config_text(config, SETTING(profile));
 	AUTO_BUF struct buf name = {0};
-	char directory[PATH_MAX];
 
 	if (config_text(config, SETTING(name)))
 		return 0;
-	if (context_directory(config->context, directory, err) < 0)
-		return -1;
 	put_label(&name, profile ? profile : "project");
-	buf_printf(&name, "-");
-	put_label(&name, basename(directory));
-	buf_printf(&name, "-%010" PRIx64, text_hash(directory) >> 24);
-	if (name.failed)
-		return error_set(err, ENOMEM, "out of memory");
+	if (put_suffix(&name, config->context, err) < 0)
+		return -1;
 	return config_put(config, SETTING(name), (const char *)buf_data(&name), err);
+}
+
+static const char *find_by_suffix(const tinyvm_record *names, const char *suffix, struct error *err)
+{
+	const char *name, *found = NULL;
+
+	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
+		if (strlen(name) <= strlen(suffix) ||
+		    strcmp(name + strlen(name) - strlen(suffix), suffix) != 0)
+			continue;
+		if (found) {
+			error_set(
+				err, ENOTUNIQ,
+				"this directory has more than one sandbox, %s and %s; give a name",
+				found, name);
+			return NULL;
+		}
+		found = name;
+	}
+	if (!found)
+		error_set(err, ENOENT, "this directory has no sandbox of its own; give a name");
+	return found;
+}
+
+tinyvm *tinyvm_open_project(const tinyvm_context *context, struct error *err)
+{
+	AUTO_BUF struct buf suffix = {0};
+	tinyvm_record *names =
+		put_suffix(&suffix, context, err) < 0 ? NULL : tinyvm_list_in(context, err);
+	const char *name =
+		names ? find_by_suffix(names, (const char *)buf_data(&suffix), err) : NULL;
+	tinyvm *vm = name ? tinyvm_open_in(context, name, err) : NULL;
+
+	tinyvm_record_free(names);
+	return vm;
 }
 
 /*

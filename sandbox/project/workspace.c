@@ -8,8 +8,6 @@
 #include "sandbox/project/project.h"
 #include "sandbox/settings/share_links.h"
 
-#define GUEST_WORKSPACE "/workspace"
-
 int workspace_add(tinyvm_config *config, struct error *err)
 {
 	const char *home_variable = context_variable(config->context, "HOME");

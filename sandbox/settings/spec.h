@@ -7,6 +7,9 @@
 #include "common/record.h"
 #include "sandbox/tinyvm.h"
 
+/* Where a guest has its project. */
+#define GUEST_WORKSPACE "/workspace"
+
 struct texts {
 	const char **items;
 	size_t count;

@@ -113,6 +113,26 @@ class Shipped(ProfileCase):
         self.assertEqual(afresh.stdout, b"secret\n" + both)
         self.assertNotIn(b"127.0.0.1", afresh.stderr)
 
+    def test_its_directory_stands_for_a_sandboxs_name_until_the_directory_is_gone(self):
+        here = {"cwd": self.project}
+        self.assert_refused(["stop"], "too few arguments", **here)
+        self.assert_refused(["stop", "."], "no sandbox of its own", **here)
+        name = self.tinyvm("run", "-d", *LEAN, IMAGE, **here).stdout.decode().strip()
+        self.assertEqual(self.tinyvm("exec", "--", "hostname", **here).stdout.decode().strip(), name)
+        self.tinyvm("allow", ".", "later.test", **here)
+        self.assertIn("later.test", self.inspect(name)["rules"])
+        self.assertTrue(self.tinyvm("ls").stdout.decode().endswith(f"  {self.project}\n"))
+        self.assert_refused(["rm", "--force"], "too few arguments", **here)
+        self.assert_refused(["stop", "."], "no sandbox of its own")
+        self.tinyvm("stop", **here)
+
+        self.run_guest("true", *SMALL, "--per-project", **here)
+        self.assert_refused(["logs"], "more than one sandbox", name, **here)
+        self.assertEqual(self.tinyvm("prune").stderr, b"")
+        self.project.rmdir()
+        self.assertRegex(self.tinyvm("prune").stderr.decode(), rf"\Atinyvm: [^\n]* is gone; `tinyvm rm {name}`[^\n]*\n\Z")
+        self.assertEqual(self.inspect(name)["project"], str(self.project))
+
     def test_a_gateways_key_is_for_the_gateway_alone(self):
         env = {**self.env, "ANTHROPIC_BASE_URL": "https://gateway.test/v", "ANTHROPIC_AUTH_TOKEN": KEY}
         url, token = self.run_lean("echo $ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN", env=env).stdout.decode().split()

@@ -1,5 +1,6 @@
 /* Reads a subcommand's options, operands and command. Options may stand before or after operands.
  */
+#include <limits.h>
 #include <string.h>
 
 #include "tools/tinyvm/cli.h"
@@ -152,6 +153,30 @@ static int args_apply(struct invocation *call, struct error *err)
 	return 0;
 }
 
+/* Puts the name of this directory's sandbox in the place of a "." or of a name that is left out. */
+static int name_project(struct invocation *call, struct error *err)
+{
+	static char name[NAME_MAX + 1];
+	unsigned names = call->subcommand->names;
+	bool is_left_out = !call->operand_count && names & NAMES_OPTIONAL;
+	size_t count = names & NAMES_ALL ? call->operand_count
+					 : MIN(call->operand_count, names & NAMES_FIRST ? 1 : 0);
+
+	for (size_t i = 0; i < count + is_left_out; i++) {
+		if (!is_left_out && strcmp(call->operands[i], ".") != 0)
+			continue;
+		AUTO_VM tinyvm *vm = tinyvm_open_project(NULL, err);
+
+		/* Outside a project, the usage says more. */
+		if (!vm)
+			return is_left_out && err->code != ENOTUNIQ ? 0 : -1;
+		snprintf(name, sizeof(name), "%s", tinyvm_name(vm));
+		call->operands[i] = name;
+	}
+	call->operand_count += is_left_out;
+	return 0;
+}
+
 int args_parse(struct invocation *call, char **argv, struct error *err)
 {
 	const struct subcommand *subcommand = call->subcommand;
@@ -164,7 +189,7 @@ int args_parse(struct invocation *call, char **argv, struct error *err)
 	int result = call->operands ? take_words(&parser) : error_set(err, ENOMEM, "out of memory");
 
 	if (!result)
-		result = args_apply(call, err);
+		result = args_apply(call, err) ?: name_project(call, err);
 	if (!result && (call->operand_count < subcommand->min_operands ||
 			call->operand_count > subcommand->max_operands))
 		return error_set(err, EINVAL, "too %s arguments; usage: tinyvm %s %s",

@@ -22,6 +22,13 @@ struct invocation {
 	struct record settings; /* as they were typed */
 };
 
+/* Which operands name sandboxes. In a project's directory, "." stands for its own. */
+enum {
+	NAMES_FIRST = 1 << 0,
+	NAMES_ALL = 1 << 1,
+	NAMES_OPTIONAL = 1 << 2, /* with no operand at all, "." is meant */
+};
+
 struct subcommand {
 	const char *name, *usage, *summary;
 	/* Returns the exit status, or -1 with the error. NULL if it is libexec/tinyvm/tinyvm-NAME.
@@ -31,6 +38,7 @@ struct subcommand {
 	unsigned settings;		      /* a TINYVM_FOR_* bit */
 	bool takes_command;		      /* what follows the operands */
 	const struct own_option *own_options; /* ends with a zeroed one */
+	unsigned names;			      /* NAMES_* bits */
 	/* Of a group such as `image`, which has no `run`: named in full, and ending likewise. */
 	const struct subcommand *members;
 };

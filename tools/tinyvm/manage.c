@@ -194,7 +194,7 @@ int run_wait(struct invocation *call, struct error *err)
 int run_prune(struct invocation *call, struct error *err)
 {
 	AUTO_ANSWER tinyvm_record *result = tinyvm_prune(err);
-	const char *removed;
+	const char *removed, *name;
 
 	(void)call;
 	for (size_t i = 0; result && (removed = tinyvm_record_get(result, "removed", i)); i++) {
@@ -202,5 +202,8 @@ int run_prune(struct invocation *call, struct error *err)
 		print_safely(removed);
 		putchar('\n');
 	}
+	for (size_t i = 0; result && (name = tinyvm_record_get(result, "orphaned", i)); i++)
+		say("the project of sandbox '%s' is gone; `tinyvm rm %s` deletes the sandbox", name,
+		    name);
 	return result ? 0 : -1;
 }

@@ -3,6 +3,9 @@
 
 #include "tools/tinyvm/cli.h"
 
+/* In the heading of `ls`. */
+#define IMAGE_COLUMNS 32
+
 const char *size_text(uint64_t size_bytes, char text[SIZE_TEXT_BYTES])
 {
 	bool large = size_bytes >= GIB;
@@ -38,6 +41,8 @@ const char *age_text(uint64_t since_s, char text[SIZE_TEXT_BYTES])
 
 static void print_row(const tinyvm_record *facts)
 {
+	const char *image = answer_text(facts, "settings.image");
+	const char *project = answer_text(facts, "project");
 	char age[SIZE_TEXT_BYTES];
 
 	printf("%-10s  %5s  %4s  %6s  %8" PRIu64 "  ",
@@ -45,7 +50,11 @@ static void print_row(const tinyvm_record *facts)
 	       age_text(MAX(answer_number(facts, "started"), answer_number(facts, "ended")), age),
 	       answer_text(facts, "settings.cpus"), answer_text(facts, "settings.mem"),
 	       answer_number(facts, "sessions"));
-	print_safely(answer_text(facts, "settings.image"));
+	print_safely(image);
+	if (*project) {
+		printf("%*s  ", (int)(IMAGE_COLUMNS - MIN(strlen(image), IMAGE_COLUMNS)), "");
+		print_safely(project);
+	}
 	putchar('\n');
 }
 
@@ -101,9 +110,10 @@ int show_list(const struct invocation *call, const struct listing *listing, stru
 
 int run_ls(struct invocation *call, struct error *err)
 {
-	static const struct listing listing = {tinyvm_list, inspect_sandbox,
-					       "STATE       SINCE  CPUS  MEMORY  SESSIONS  IMAGE",
-					       print_row};
+	static const struct listing listing = {
+		tinyvm_list, inspect_sandbox,
+		"STATE       SINCE  CPUS  MEMORY  SESSIONS  IMAGE                             PROJECT",
+		print_row};
 
 	return show_list(call, &listing, err);
 }
