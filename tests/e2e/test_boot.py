@@ -38,7 +38,8 @@ class Linux(Case):
                                 "/busybox cat /data; /busybox stty sane; /busybox reboot -f")
         process = self.spawn(*BOOT, "--initrd", initrd, "--cmdline", "loglevel=0")
         self.assertIn(b"ready\n", iter(process.stdout.readline, b""))
-        self.assertTrue(process.communicate(data, PATIENCE) == (data, b""))
+        # Each byte takes several VM exits, so a mebibyte takes the lab a quarter of an hour.
+        self.assertTrue(process.communicate(data, scaled(1, 5) * PATIENCE) == (data, b""))
         self.assertEqual(process.returncode, 0)
 
     def test_an_image_boots_to_a_shell_on_the_terminal_and_is_not_written(self):

@@ -140,10 +140,13 @@ static void serve(const struct addrinfo *own, const char *command)
 	check(bind(listener, own->ai_addr, own->ai_addrlen));
 	check(listen(listener, SOMAXCONN));
 	check(daemon(1, 0));
+	/* Otherwise each client leaves a zombie, and a small guest has room for some hundreds. */
+	signal(SIGCHLD, SIG_IGN);
 	for (;;) {
 		int fd = (int)check(accept4(listener, NULL, NULL, SOCK_CLOEXEC));
 
-		if (!fork()) {
+		if (!check(fork())) {
+			signal(SIGCHLD, SIG_DFL);
 			dup2(fd, STDIN_FILENO);
 			dup2(fd, STDOUT_FILENO);
 			check(execlp("sh", "sh", "-c", command, NULL));
