@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/fs_proto.h"
+#include "common/fs_rules.h"
 #include "services/fs/nodes.h"
-#include "services/fs/rules.h"
 
 #define FS_MAX_HANDLES 65536
 #define FS_MAX_ENDPOINTS 256

@@ -1,9 +1,9 @@
 /* Settings as people type them: INI files, each option's value, share patterns and proxies. */
 #include <sys/stat.h>
 
+#include "common/fs_rules.h"
 #include "sandbox/settings/config.h"
 #include "services/broker/proxy.h"
-#include "services/fs/rules.h"
 #include "tests/fuzz/fuzz.h"
 
 enum kind {
