@@ -19,6 +19,10 @@
 /* On the host: this plus the ticket of a LINK_FORWARD leads to that connection. */
 #define AGENT_TICKET_PORT_BASE UINT32_C(0x80010000)
 
+/* Where a guest has its project, and the patterns that the user's git ignores everywhere. */
+#define GUEST_WORKSPACE "/workspace"
+#define GUEST_GIT_EXCLUDES "/run/tinyvm/git-excludes"
+
 /* The largest frame that the agent takes, which bounds a command's arguments and environment. */
 #define AGENT_MAX_REQUEST_BYTES (4 * MIB)
 /* A client that leaves no more stdin than this unacknowledged never has a signal stuck behind it.
@@ -72,6 +76,7 @@ enum agent_frame {
 	LINK_FORWARD = 67,
 	LINK_ASK_IDLE = 68,
 	LINK_TAKEN = 69,
+	LINK_HOST_CHANGES = 70,
 	/* The link, from the guest. */
 	LINK_READY = 80,
 	LINK_SESSION_STARTED = 81,
@@ -81,6 +86,8 @@ enum agent_frame {
 	LINK_DOWN = 85,
 	LINK_IDLE = 86,
 	LINK_ASK_TIME = 87,
+	LINK_SESSION_RESIZED = 88,
+	LINK_LISTENING = 89,
 	/* More first frames, which all have the fields of struct file_request. */
 	FILE_STAT = 96,
 	FILE_LIST = 97,

@@ -3,8 +3,10 @@
  *
  * The keeper makes a SOCK_STREAM socket pair, gives one end to the device, and starts
  *
- *	tinyvm-fs [--share PATH | --share-ro PATH | --hide PATTERN | --protect PATTERN |
- *		   --unprotect PATTERN | --handover FD]...
+ *	tinyvm-fs [--share PATH | --share-ro PATH | --share-project PATH | --share-open PATH |
+ *		   --hide PATTERN | --shadow PATTERN | --protect PATTERN | --unprotect PATTERN |
+ *		   --handover FD | --shadows FD | --checkpoint FD | --checkpoint-bytes N |
+ *		   --changes FD]...
  *
  * with each option and its value as two arguments. The other end, in blocking mode, is
  * FS_SOCKET_FD. Share N, counted from 0 in the order of the arguments, is the directory open on
@@ -16,8 +18,13 @@
  * the handover file, and exits with FS_HANDOVER_STATUS. The keeper then starts a new server, which
  * reads that file before the socket.
  *
- * Patterns apply to every share. The default protections come first and the last protect or
- * unprotect pattern that matches wins, so pass --unprotect last.
+ * Patterns apply to every share. The default protections come first and the last shadow, protect or
+ * unprotect pattern that matches wins, so pass --unprotect last. In a --share-project the defaults
+ * are shadows, and changes are saved in the checkpoint's file. A --share-open has no defaults.
+ * Shadows are kept in the directory of --shadows, beneath the share's own path.
+ *
+ * To the SOCK_SEQPACKET socket of --changes, the server sends the paths that the host has changed,
+ * as strings of the form N/PATH. The keeper passes each message on to init unread.
  *
  * tinyvm-fs needs /proc and no environment. It exits with 0 when the socket closes. On a failure,
  * a bad pattern included, it writes one line to stderr and exits with 1; the device then fails
@@ -41,6 +48,14 @@
 #define FS_TAG "tinyvm"
 #define FS_TYPE "virtiofs"
 #define FS_MOUNT_FLAGS (MS_NOSUID | MS_NODEV | MS_NOATIME)
+
+#define FS_MAX_REPORT_BYTES (32 * KIB)
+/*
+ * virtio-fs cannot call the guest, so init raises an inotify event by going through the motions of
+ * a change: it sets this time of modification, or opens with these flags. The server does neither.
+ */
+#define FS_NUDGE_SECONDS UINT64_C(0x74696e79766d)
+#define FS_NUDGE_FLAGS (O_WRONLY | O_NOATIME | O_ASYNC | O_DSYNC | O_NONBLOCK)
 
 /* The most that one read or write moves, and the largest FUSE message either way. */
 #define FS_MAX_DATA_BYTES MIB

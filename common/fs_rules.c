@@ -11,38 +11,51 @@ static const struct {
 	enum fs_rule_kind kind;
 	const char *pattern;
 } defaults[] = {
-	{FS_PROTECT, ".mcp.json"},
-	{FS_PROTECT, ".claude/settings*.json"},
-	{FS_PROTECT, ".vscode"},
+	{FS_GUARD, ".mcp.json"},
+	{FS_GUARD, ".claude/settings*.json"},
+	{FS_GUARD, ".vscode"},
+	{FS_GUARD_PROJECT, ".claude/skills"},
+	{FS_GUARD_PROJECT, ".claude/agents"},
+	{FS_GUARD_PROJECT, ".claude/commands"},
+	{FS_GUARD_PROJECT, ".claude/hooks"},
+	{FS_GUARD_PROJECT, ".agents/skills"},
+	{FS_GUARD_PROJECT, ".codex"},
+	{FS_GUARD_PROJECT, ".gemini"},
+	{FS_GUARD_PROJECT, ".opencode"},
+	{FS_GUARD_PROJECT, "opencode.json*"},
+	{FS_GUARD_PROJECT, ".github/hooks"},
+	{FS_GUARD_PROJECT, ".husky"},
 	/* Packages ship these by accident, and installing one must not fail. */
-	{FS_UNPROTECT, "node_modules/**/.mcp.json"},
-	{FS_UNPROTECT, "node_modules/**/.claude"},
-	{FS_UNPROTECT, "node_modules/**/.vscode"},
+	{FS_UNPROTECT, "node_modules/**/.*"},
 	/* The entry itself, file or directory, but not all that a directory holds. */
-	{FS_PROTECT, ".git"},
+	{FS_GUARD_ENTRY, ".git"},
 	{FS_UNPROTECT, ".git/*"},
-	{FS_PROTECT, ".git/hooks"},
-	{FS_PROTECT, ".git/config"},
-	{FS_PROTECT, ".git/config.worktree"},
-	{FS_PROTECT, ".git/commondir"},
-	{FS_PROTECT, ".git/worktrees/*/hooks"},
-	{FS_PROTECT, ".git/worktrees/*/config"},
-	{FS_PROTECT, ".git/worktrees/*/config.worktree"},
-	{FS_PROTECT, ".git/worktrees/*/commondir"},
+	{FS_GUARD, ".git/hooks"},
+	{FS_GUARD, ".git/config"},
+	{FS_GUARD_PROJECT, ".git/config.lock"},
+	{FS_GUARD, ".git/config.worktree"},
+	{FS_GUARD, ".git/commondir"},
+	/* The host's git would prune the half of a guest's worktree that it could see. */
+	{FS_GUARD_PROJECT, ".git/worktrees/*"},
+	{FS_UNPROTECT, ".git/worktrees/*/*"},
+	{FS_GUARD, ".git/worktrees/*/hooks"},
+	{FS_GUARD, ".git/worktrees/*/config"},
+	{FS_GUARD, ".git/worktrees/*/config.worktree"},
+	{FS_GUARD, ".git/worktrees/*/commondir"},
 	/* git prunes a worktree that is not locked, and whose gitdir leads nowhere. */
-	{FS_PROTECT, ".git/worktrees/*/gitdir"},
-	{FS_PROTECT, ".git/worktrees/*/locked"},
-	{FS_PROTECT, ".git/modules/**/worktrees/*/gitdir"},
-	{FS_PROTECT, ".git/modules/**/worktrees/*/locked"},
+	{FS_GUARD, ".git/worktrees/*/gitdir"},
+	{FS_GUARD, ".git/worktrees/*/locked"},
+	{FS_GUARD, ".git/modules/**/worktrees/*/gitdir"},
+	{FS_GUARD, ".git/modules/**/worktrees/*/locked"},
 	/* A submodule's name may hold slashes, and a linked worktree has submodules of its own. */
-	{FS_PROTECT, ".git/modules/**/hooks"},
-	{FS_PROTECT, ".git/modules/**/config"},
-	{FS_PROTECT, ".git/modules/**/config.worktree"},
-	{FS_PROTECT, ".git/modules/**/commondir"},
-	{FS_PROTECT, ".git/worktrees/*/modules/**/hooks"},
-	{FS_PROTECT, ".git/worktrees/*/modules/**/config"},
-	{FS_PROTECT, ".git/worktrees/*/modules/**/config.worktree"},
-	{FS_PROTECT, ".git/worktrees/*/modules/**/commondir"},
+	{FS_GUARD, ".git/modules/**/hooks"},
+	{FS_GUARD, ".git/modules/**/config"},
+	{FS_GUARD, ".git/modules/**/config.worktree"},
+	{FS_GUARD, ".git/modules/**/commondir"},
+	{FS_GUARD, ".git/worktrees/*/modules/**/hooks"},
+	{FS_GUARD, ".git/worktrees/*/modules/**/config"},
+	{FS_GUARD, ".git/worktrees/*/modules/**/config.worktree"},
+	{FS_GUARD, ".git/worktrees/*/modules/**/commondir"},
 };
 
 static void set_add(struct fs_step_set *set, unsigned step)
@@ -118,6 +131,12 @@ int fs_rules_add(struct fs_rules *rules, enum fs_rule_kind kind, const char *pat
 	return 0;
 }
 
+void fs_put_literal(struct buf *pattern, const char *path)
+{
+	for (; *path; path++)
+		buf_printf(pattern, strchr("*?[\\", *path) ? "\\%c" : "%c", *path);
+}
+
 int fs_rules_init(struct fs_rules *rules, struct error *err)
 {
 	memset(rules, 0, sizeof(*rules));
@@ -133,6 +152,16 @@ void fs_rules_destroy(struct fs_rules *rules)
 		free(rules->steps[--rules->step_count].text);
 }
 
+/* What a rule does in this share: FS_PROTECT, FS_SHADOW or FS_UNPROTECT; or FS_HIDE for none. */
+static enum fs_rule_kind effect_of(enum fs_rule_kind kind, enum fs_guards guards)
+{
+	if (kind < FS_GUARD)
+		return kind;
+	if (guards == FS_GUARDS_SHADOW)
+		return FS_SHADOW;
+	return guards == FS_GUARDS_PROTECT && kind != FS_GUARD_PROJECT ? FS_PROTECT : FS_HIDE;
+}
+
 static void try_step(const struct fs_rules *rules, struct fs_match *match, unsigned index,
 		     const char *name)
 {
@@ -145,13 +174,16 @@ static void try_step(const struct fs_rules *rules, struct fs_match *match, unsig
 	if (step->type == FS_STEP_GLOB ? fnmatch(step->text, name, 0) == FNM_NOMATCH
 				       : *step->text != *name || strcmp(step->text, name) != 0)
 		return;
+	enum fs_rule_kind effect = effect_of(step->kind, match->guards);
+
 	if (step[1].type != FS_STEP_END) {
 		set_enter(rules, &match->pending, index + 1);
 	} else if (step->kind == FS_HIDE) {
 		match->hidden = true;
-	} else if (index + 1 > match->deciding_step) {
+	} else if (effect != FS_HIDE && index + 1 > match->deciding_step) {
 		match->deciding_step = index + 1;
-		match->protected = step->kind == FS_PROTECT;
+		match->protected = effect == FS_PROTECT;
+		match->shadowed = effect == FS_SHADOW;
 	}
 }
 
@@ -188,11 +220,13 @@ struct fs_match fs_match_share(const struct fs_rules *rules, const char *host_pa
 	return top;
 }
 
-/* Whether a protect pattern is part-way through, and not overruled by a later unprotect. */
-static bool leads_to_protected(const struct fs_rules *rules, const struct fs_match *match)
+/* Whether a pattern with this effect is part-way through, and not overruled by a later one. */
+static bool leads_to(const struct fs_rules *rules, const struct fs_match *match,
+		     enum fs_rule_kind effect)
 {
 	for (unsigned step = match->deciding_step; step < rules->step_count; step++)
-		if (set_has(&match->pending, step) && rules->steps[step].kind == FS_PROTECT)
+		if (set_has(&match->pending, step) &&
+		    effect_of(rules->steps[step].kind, match->guards) == effect)
 			return true;
 	return false;
 }
@@ -200,5 +234,13 @@ static bool leads_to_protected(const struct fs_rules *rules, const struct fs_mat
 bool fs_match_allows(const struct fs_rules *rules, const struct fs_match *match, unsigned type)
 {
 	return !match->hidden && !match->protected &&
-	       !(S_ISLNK(type) && leads_to_protected(rules, match));
+	       !(S_ISLNK(type) && leads_to(rules, match, FS_PROTECT));
+}
+
+bool fs_match_shadows(const struct fs_rules *rules, const struct fs_match *match, unsigned type)
+{
+	if (S_ISLNK(type) && leads_to(rules, match, FS_SHADOW))
+		return true;
+	return match->shadowed &&
+	       !(S_ISDIR(type) && rules->steps[match->deciding_step].kind == FS_GUARD_ENTRY);
 }

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 union fd_control {
@@ -84,6 +85,23 @@ int io_pread_all(int fd, void *data, size_t size_bytes, uint64_t offset)
 		done += (size_t)MAX(step, 0);
 	}
 	return 0;
+}
+
+int64_t io_copy(int to_fd, int from_fd, uint64_t offset, uint64_t size_bytes)
+{
+	uint64_t done = 0;
+
+	while (done < size_bytes) {
+		ssize_t sent = sendfile(to_fd, from_fd, &(off_t){(off_t)(offset + done)},
+					MIN(size_bytes - done, GIB));
+
+		if (!sent)
+			break;
+		if (sent < 0 && errno != EINTR)
+			return -1;
+		done += (uint64_t)MAX(sent, 0);
+	}
+	return (int64_t)done;
 }
 
 int io_read_file(int dir_fd, const char *path, size_t max_bytes, struct buf *out)

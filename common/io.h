@@ -12,6 +12,8 @@ int io_send_all(int socket_fd, const void *data, size_t size_bytes);
 int io_pwrite_all(int fd, const void *data, size_t size_bytes, uint64_t offset);
 /* Fails with ENODATA if the file ends early. */
 int io_pread_all(int fd, void *data, size_t size_bytes, uint64_t offset);
+/* Writes part of a file at the position of `to_fd`. Returns how much, which is less at its end. */
+int64_t io_copy(int to_fd, int from_fd, uint64_t offset, uint64_t size_bytes);
 
 /* Appends a file to `out`, with a NUL that the size does not count. EFBIG past max_bytes. */
 int io_read_file(int dir_fd, const char *path, size_t max_bytes, struct buf *out);

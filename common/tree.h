@@ -16,6 +16,8 @@ struct tree_copy {
 	struct buf *in;	  /* bytes already read from fd */
 	uint64_t idle_ns; /* how long the other side may stall; 0 for ever */
 	void (*progress)(struct tree_copy *copy); /* optional */
+	/* Optional, for sending. The path starts with a slash, at the root of what is sent. */
+	bool (*leaves_out)(struct tree_copy *copy, const char *path);
 	uint64_t entries, bytes;
 	uint64_t skipped;   /* devices, sockets and pipes, which are not copied */
 	bool peer_failed;   /* the error is the other side's */

@@ -171,6 +171,8 @@ static int step(struct sender *sender, struct error *err)
 		return error_set(err, ENAMETOOLONG, "a path beneath it is too long");
 	sender->path[path_bytes] = '/';
 	memcpy(sender->path + path_bytes + 1, entry->d_name, strlen(entry->d_name) + 1);
+	if (sender->copy->leaves_out && sender->copy->leaves_out(sender->copy, sender->path))
+		return 0;
 	if (send_entry(sender, dirfd(dir), entry->d_name, err) < 0)
 		return -1;
 	return flush(sender, FRAME_DATA_BYTES, err);

@@ -4,7 +4,7 @@ GUEST_OBJ := $(OBJ)/guest
 GUEST_CC ?= musl-gcc
 # musl brings no kernel headers, so the system's come after its own.
 GUEST_HEADERS ?= -idirafter /usr/include/$(TRIPLE) -idirafter /usr/include
-GUEST_COMMON := buf error frame io loop term_modes text tree_frames tree_receive tree_send
+GUEST_COMMON := buf dir error frame io loop term_modes text tree_frames tree_receive tree_send
 
 $(GUEST_OBJ)/%.o: %.c | $(HOST_CHECKED)
 	@mkdir -p $(@D)

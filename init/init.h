@@ -53,6 +53,14 @@ int network_configure(struct error *err);
 int shares_mount(struct error *err);
 /* After a restore, each may have become read-only or writable. */
 void shares_remount(void);
+/* Raises inotify events for the paths of a HOST_CHANGES. */
+void shares_nudge(struct reader paths);
+
+/* project.c */
+
+/* True if the project can have the same path as on the host. Then call project_mount. */
+bool project_prepare(void);
+void project_mount(void);
 
 /* trust.c */
 
@@ -122,6 +130,10 @@ int host_ports_listen(struct error *err);
 int ports_connect(uint16_t port);
 /* Joins the host's connection with that ticket to a port of the guest's loopback. */
 void ports_forward(uint32_t ticket, uint16_t port);
+
+/* listeners.c */
+
+void listeners_watch(void);
 
 /* clock.c */
 

@@ -10,6 +10,25 @@
 /* Output waits while the link holds this much; the last of a session is dropped at the second. */
 #define LINK_BUSY_BYTES (256 * KIB)
 #define LINK_FULL_BYTES (4 * MIB)
+/* A terminal's size is told again after this much, in case the log has dropped the beginning. */
+#define REMINDER_BYTES (256 * KIB)
+
+static void put_window(const struct session *session)
+{
+	struct buf *out = link_out();
+	size_t begun = frame_begin(out, LINK_SESSION_RESIZED);
+
+	buf_put_u32(out, session->id);
+	buf_put_u16(out, session->window.ws_row);
+	buf_put_u16(out, session->window.ws_col);
+	frame_end(out, begun);
+}
+
+void log_window(const struct session *session)
+{
+	put_window(session);
+	link_flush();
+}
 
 void log_started(const struct session *session)
 {
@@ -20,6 +39,8 @@ void log_started(const struct session *session)
 	buf_put_u32(out, session->flags);
 	buf_put(out, buf_data(&session->argv), buf_size(&session->argv));
 	frame_end(out, begun);
+	if (session->flags & AGENT_TTY)
+		put_window(session);
 	link_flush();
 }
 
@@ -30,6 +51,9 @@ static void put_output(struct session *session, uint64_t from, uint64_t until)
 	unsigned stream;
 	size_t begun;
 
+	if (session->flags & AGENT_TTY &&
+	    until / REMINDER_BYTES > session->log_offset / REMINDER_BYTES)
+		put_window(session);
 	if (session->log_offset < from) {
 		begun = frame_begin(out, LINK_SESSION_SKIPPED);
 		buf_put_u32(out, session->id);

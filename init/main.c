@@ -85,6 +85,8 @@ static int set_up_sandbox(uint64_t *mounted_ns, struct error *err)
 	*mounted_ns = now_ns();
 	if (system_configure(err) < 0 || network_configure(err) < 0)
 		return -1;
+	if (setup_get("project", 0))
+		listeners_watch();
 	return host_ports_listen(err);
 }
 

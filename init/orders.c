@@ -13,6 +13,8 @@ static void obey(struct frame *frame)
 		uint32_t ticket = reader_u32(&frame->payload);
 
 		ports_forward(ticket, reader_u16(&frame->payload));
+	} else if (frame->type == LINK_HOST_CHANGES) {
+		shares_nudge(frame->payload);
 	} else if (frame->type == LINK_ASK_IDLE) {
 		idle_report();
 	} else if (frame->type == LINK_SET_TIME) {

@@ -341,8 +341,11 @@ void session_resize(struct session *session, struct winsize window, bool force_r
 {
 	if (!(session->flags & AGENT_TTY))
 		return;
-	if (window.ws_row && window.ws_col)
+	if (window.ws_row && window.ws_col &&
+	    (window.ws_row != session->window.ws_row || window.ws_col != session->window.ws_col)) {
 		session->window = window;
+		log_window(session);
+	}
 	window = session->window;
 	/* Programs repaint only if the size has changed, so it changes for a moment. */
 	if (force_redraw && window.ws_col > 1) {

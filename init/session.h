@@ -69,6 +69,8 @@ struct session {
 /* log.c: what the keeper is told, for the sandbox's log. */
 
 void log_started(const struct session *session);
+/* For a session on a terminal: the size that it has now. */
+void log_window(const struct session *session);
 /* False if some output has to wait. */
 bool log_output(struct session *session);
 void log_ended(struct session *session);

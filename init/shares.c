@@ -1,14 +1,19 @@
 /* Mounts the host's shared directories where the user asked for them. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include "common/dir.h"
 #include "common/fs_proto.h"
 #include "init/init.h"
 
 #define ALL_SHARES RUN_DIR "/shares"
 #define MODE_BYTES 3 /* "ro:" or "rw:" */
+
+/* The first mount, through which every share is writable and none is covered. */
+static int all_shares_fd = -1;
 
 static int set_mode(const char *setting)
 {
@@ -71,7 +76,29 @@ int shares_mount(struct error *err)
 			left--;
 		}
 	}
+	all_shares_fd = open(ALL_SHARES, O_PATH | O_CLOEXEC);
 	umount2(ALL_SHARES, MNT_DETACH);
 	rmdir(ALL_SHARES);
 	return 0;
+}
+
+void shares_nudge(struct reader paths)
+{
+	const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = FS_NUDGE_SECONDS}};
+	struct stat info;
+
+	if (all_shares_fd < 0 || fork_worker(all_shares_fd))
+		return;
+	for (const char *path; *(path = reader_string(&paths));) {
+		/* The host may have put a link on the way, to a file that would really be changed.
+		 */
+		AUTO_CLOSE int fd = dir_open_beneath(CHILD_FD, path, O_PATH | O_NOFOLLOW, 0);
+
+		if (fd < 0 || utimensat(fd, "", times, AT_EMPTY_PATH) < 0 || fstat(fd, &info) < 0 ||
+		    !S_ISREG(info.st_mode))
+			continue;
+		/* Some watchers wait for the close. */
+		close(dir_open_beneath(CHILD_FD, path, FS_NUDGE_FLAGS, 0));
+	}
+	_exit(0);
 }

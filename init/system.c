@@ -232,8 +232,14 @@ int system_configure(struct error *err)
 	if (write_etc_files(setup_get("hostname", 0), err) < 0 ||
 	    (setup_get("ca", 0) && trust_install(err) < 0))
 		return -1;
+	bool has_second_path = project_prepare();
+
 	/* Last, so that nothing above is written into a share that covers its directory. */
-	return shares_mount(err);
+	if (shares_mount(err) < 0)
+		return -1;
+	if (has_second_path)
+		project_mount();
+	return 0;
 }
 
 /* In place, because these files are mounted on those in /etc. The guest may have added to them. */

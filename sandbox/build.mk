@@ -1,7 +1,7 @@
 # libtinyvm, shared and static, and the two programs that it starts itself.
 
 SONAME := libtinyvm.so.0
-LIBRARY_SOURCES := $(wildcard $(patsubst %,sandbox/%/*.c,settings state images client project doctor))
+LIBRARY_SOURCES := $(wildcard $(patsubst %,sandbox/%/*.c,settings state images client project review doctor))
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
 LINK_LIBRARY = $(CC) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script,sandbox/tinyvm.map,-z,defs \
 	-o $@ $(filter %.o %.a,$^) -linih -ljansson

@@ -246,8 +246,13 @@ int tinyvm_kill(tinyvm *vm, tinyvm_error *err);
  * command was left and the sandbox has stopped, and 0 if it runs on. It fails as tinyvm_stop does.
  */
 int tinyvm_release(tinyvm *vm, tinyvm_error *err);
-/* Deletes a stopped sandbox and its disk. The handle must still be closed. */
+/*
+ * Deletes a stopped sandbox and its disk. The handle must still be closed. One that was made with
+ * "branch" is booted first, and stays, with ENOTEMPTY, if it has work that was not pulled.
+ */
 int tinyvm_remove(tinyvm *vm, tinyvm_error *err);
+/* The same, whatever work it has. */
+int tinyvm_discard(tinyvm *vm, tinyvm_error *err);
 
 typedef enum tinyvm_milestone {
 	TINYVM_READY,	    /* it takes commands */
@@ -273,7 +278,8 @@ int tinyvm_next_warning(tinyvm *vm, tinyvm_error *warning);
 
 /*
  * Its state, settings, "rules" and processes; as "project", the directory that it has as
- * /workspace; and for a stopped sandbox, how it ended.
+ * /workspace; as "stored_bytes", the room that it takes without its image; and for a stopped
+ * sandbox, how it ended.
  */
 tinyvm_record *tinyvm_inspect(tinyvm *vm, tinyvm_error *err);
 /*
@@ -285,7 +291,7 @@ tinyvm_record *tinyvm_outcome(tinyvm *vm, tinyvm_error *err);
 /* "initcall.NAME" in microseconds, for a running sandbox that has "initcalls" set. */
 tinyvm_record *tinyvm_initcalls(tinyvm *vm, tinyvm_error *err);
 
-/* These three change the allow-list of a sandbox, running or stopped, for good. */
+/* These three change the allow-list of a sandbox, running or stopped. The first two take @LIST. */
 int tinyvm_allow(tinyvm *vm, const char *rule, tinyvm_error *err);
 /* Also cuts the connections that no other rule allows. Fails with EINVAL if the list lacks it. */
 int tinyvm_deny(tinyvm *vm, const char *rule, tinyvm_error *err);
@@ -312,6 +318,17 @@ tinyvm_record *tinyvm_list_in(const tinyvm_context *context, tinyvm_error *err);
  */
 tinyvm_record *tinyvm_prune(tinyvm_error *err);
 tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, tinyvm_error *err);
+
+/*
+ * The kinds are "sandbox", "checkpoints", "snapshot", "image", "image-copy", "template", "login"
+ * and "scratch". Later releases may add more.
+ */
+typedef void tinyvm_usage_fn(void *context, const char *kind, const char *name,
+			     uint64_t size_bytes);
+
+/* Lists all that takes room in the state directory. `context` may be NULL. */
+int tinyvm_usage(const tinyvm_context *context, tinyvm_usage_fn *each, void *each_context,
+		 tinyvm_error *err);
 /*
  * For each check of this host, "NAME.level" (ok, warning or error) and "NAME.detail". The last
  * checks boot a small guest, and save and restore it.
@@ -322,6 +339,68 @@ tinyvm_record *tinyvm_doctor(tinyvm_error *err);
  * a port, a share and an allow-list. It takes some seconds, and sends nothing beyond the host.
  */
 tinyvm_record *tinyvm_doctor_full(tinyvm_error *err);
+
+/* ---- Projects: what a guest has done to a "workspace", or in a "branch". ---- */
+
+typedef enum tinyvm_difference_type {
+	TINYVM_ADDED,
+	TINYVM_MODIFIED,
+	TINYVM_DELETED,
+	TINYVM_COMMITTED,  /* the path is the start of the commit's id, a space and its subject */
+	TINYVM_UNRECORDED, /* the guest changed more paths than a checkpoint can hold */
+} tinyvm_difference_type;
+
+enum {
+	TINYVM_OF_DIRECTORY = 1 << 0,
+	TINYVM_OF_GIT = 1 << 1,	      /* it is one of git's own files */
+	TINYVM_OF_SHADOW = 1 << 2,    /* only the guest has this change */
+	TINYVM_NOT_SAVED = 1 << 3,    /* the checkpoint lacks the old contents */
+	TINYVM_EDITED_SINCE = 1 << 4, /* on the host, after the guest had changed it */
+	TINYVM_IGNORED = 1 << 5,
+	TINYVM_IN_PATCH = 1 << 6,
+	TINYVM_LEFT_AS_IT_IS = 1 << 7, /* by an undo */
+};
+
+/* Later releases may add fields at the end. Skip types that you do not know. */
+typedef struct tinyvm_difference {
+	tinyvm_difference_type type;
+	unsigned flags;
+	const char *path; /* from the top of the project. The guest chose it. */
+} tinyvm_difference;
+
+typedef void tinyvm_difference_fn(void *context, const tinyvm_difference *difference);
+
+enum {
+	/* tinyvm_diff: ask git which files are ignored, and leave those out of the patch. */
+	TINYVM_FIND_IGNORED = 1 << 0,
+	/* tinyvm_undo: what to do with the files that are TINYVM_EDITED_SINCE. */
+	TINYVM_OVERWRITE_EDITS = 1 << 1,
+	TINYVM_KEEP_EDITS = 1 << 2,
+};
+
+/*
+ * Lists what differs, and then writes a patch to your descriptor, unless that is -1. `each` may be
+ * NULL. For a live project it goes back over the last `runs` that changed anything, of which an
+ * undo is one; with 0, over the latest run alone. For a private copy it goes back to the commit
+ * that was copied, and boots a stopped sandbox to ask. Fails with ENODATA if the sandbox has
+ * neither.
+ */
+int tinyvm_diff(tinyvm *vm, unsigned runs, unsigned flags, tinyvm_difference_fn *each,
+		void *context, int patch_fd, tinyvm_error *err);
+/*
+ * Puts a live project back as it was before those runs, and lists the differences that this was
+ * about. The sandbox must not be running. If a file was TINYVM_EDITED_SINCE and no flag says what
+ * to do, it lists only such files, undoes nothing, and fails with EEXIST.
+ */
+int tinyvm_undo(tinyvm *vm, unsigned runs, unsigned flags, tinyvm_difference_fn *each,
+		void *context, tinyvm_error *err);
+/*
+ * Brings a private copy's work to the host's branch tinyvm/NAME, and its other new branches to
+ * tinyvm/NAME+BRANCH. Each has a value in the lists "branch", "repository" and "commit". The lists
+ * "uncommitted" and "lacks_lfs" name the repositories whose uncommitted changes became one more
+ * commit, and those whose new LFS objects stayed behind. The top one is ".".
+ */
+tinyvm_record *tinyvm_pull(tinyvm *vm, tinyvm_error *err);
 
 /* ---- Snapshots ---- */
 
@@ -378,6 +457,7 @@ typedef enum tinyvm_event_type {
 	TINYVM_EXITED, /* status, signal, flags; data: why it could not be run, if so. The last. */
 	TINYVM_DETACHED, /* the command goes on alone. The last. */
 	TINYVM_NETWORK,	 /* in the log only; data: a decision about a name or a connection */
+	TINYVM_RESIZED,	 /* from tinyvm_logs_with only; data: rows and columns, as two uint16_t */
 } tinyvm_event_type;
 
 enum {
@@ -666,6 +746,19 @@ typedef int tinyvm_log_fn(void *context, uint64_t time_ns, const tinyvm_event *e
 
 /* With `follow`, goes on until the sandbox stops. */
 int tinyvm_logs(tinyvm *vm, int follow, tinyvm_log_fn *each, void *context, tinyvm_error *err);
+
+enum {
+	TINYVM_LOG_FOLLOW = 1 << 0,
+	/*
+	 * Replaces the output of a full-screen session by the lines that its reader saw, an entry
+	 * each. A child process does the work, and is reaped before the call returns.
+	 */
+	TINYVM_LOG_RENDER = 1 << 1,
+};
+
+/* The same, with the sizes of terminals too. Skip types that you do not know. */
+int tinyvm_logs_with(tinyvm *vm, unsigned flags, tinyvm_log_fn *each, void *context,
+		     tinyvm_error *err);
 
 /* A reader of the same entries. It is yours, and may outlive its handle: tinyvm_log_close it. */
 typedef struct tinyvm_log tinyvm_log;

@@ -4,6 +4,7 @@
 
 #include "common/rule.h"
 #include "sandbox/client/handle.h"
+#include "sandbox/settings/rule_lists.h"
 #include "sandbox/settings/rules.h"
 
 static int change_while_stopped(tinyvm *vm, rules_change_fn *change, const char *rule,
@@ -49,15 +50,35 @@ static int check_new_rule(const tinyvm *vm, const char *rule, struct error *err)
 
 int tinyvm_allow(tinyvm *vm, const char *rule, struct error *err)
 {
-	return check_new_rule(vm, rule, err) < 0 ? -1
-						 : change_rule(vm, "ALLOW", rules_add, rule, err);
+	AUTO_RECORD struct record rules = {0};
+	struct record_entry entry;
+
+	if (rule_list_expand(vm->context, rule, &rules, err) < 0)
+		return -1;
+	for (struct reader all = record_reader(&rules); record_next(&all, &entry);) {
+		if (check_new_rule(vm, entry.value, err) < 0 ||
+		    change_rule(vm, "ALLOW", rules_add, entry.value, err) < 0)
+			return -1;
+	}
+	return rules.entries.failed ? error_set(err, ENOMEM, "out of memory") : 0;
 }
 
 int tinyvm_deny(tinyvm *vm, const char *rule, struct error *err)
 {
-	if (value_rule(&(struct value){.text = rule}, err) < 0)
-		return -1;
-	return change_rule(vm, "DENY", rules_remove, rule, err);
+	AUTO_RECORD struct record rules = {0};
+	struct record_entry entry;
+	struct error failure;
+	int result = rule_list_expand(vm->context, rule, &rules, err);
+
+	/* One of a list's rules that is gone already does not keep the others in force. */
+	for (struct reader all = record_reader(&rules); record_next(&all, &entry);) {
+		if (value_rule(&(struct value){.text = entry.value}, &failure) < 0 ||
+		    change_rule(vm, "DENY", rules_remove, entry.value, &failure) < 0) {
+			*err = failure;
+			result = -1;
+		}
+	}
+	return rules.entries.failed ? error_set(err, ENOMEM, "out of memory") : result;
 }
 
 /* Calls `change` for each rule of `list` that `other` lacks. */

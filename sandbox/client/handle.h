@@ -125,10 +125,23 @@ int launch_again(tinyvm *vm, const tinyvm_config *changes, unsigned flags, struc
 /* Boots a stopped sandbox, with no network, for this handle alone. To others it stays stopped. */
 int launch_visit(tinyvm *vm, struct error *err);
 
+/* logs.c */
+
+enum {
+	LOG_FOLLOW = 1,
+	LOG_WITH_SIZES = 2,  /* the entries of type TINYVM_RESIZED too */
+	LOG_WITH_PAUSES = 4, /* and a NULL entry whenever it has to wait for more */
+};
+
+int logs_read_all(tinyvm *vm, unsigned flags, tinyvm_log_fn *each, void *context,
+		  struct error *err);
+
 /* inventory.c */
 
 /* As tinyvm_inspect. */
 int inventory_describe(tinyvm *vm, struct record *facts, struct error *err);
+/* The directory that a sandbox with these settings has as its workspace. False if it has none. */
+bool inventory_find_project(const tinyvm_config *settings, char directory[PATH_MAX]);
 /* Adds the CPUs and the memory to a description that lacks them. */
 void inventory_add_defaults(struct record *facts);
 

@@ -1,7 +1,9 @@
 /* Lists, describes and deletes sandboxes. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "common/dir.h"
 #include "sandbox/client/handle.h"
 #include "sandbox/images/base_copies.h"
 #include "sandbox/images/image_store.h"
@@ -77,11 +79,13 @@ void inventory_add_defaults(struct record *facts)
 			   SETTING(memory_bytes)->option.fallback);
 }
 
-/* False if the sandbox has no workspace. */
-static bool find_project(const tinyvm_config *settings, char directory[PATH_MAX])
+bool inventory_find_project(const tinyvm_config *settings, char directory[PATH_MAX])
 {
-	const char *text;
+	const char *text = config_item(settings, SETTING(project), 0);
 
+	snprintf(directory, PATH_MAX, "%s", text ? text : "");
+	if (text)
+		return true;
 	for (size_t i = 0; (text = config_item(settings, SETTING(shares), i)); i++) {
 		struct share share = share_split(text);
 
@@ -105,7 +109,7 @@ int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
 	inventory_add_defaults(facts);
 	record_add_group(&settings.values, facts, "settings.");
 	rules_list(&settings, facts);
-	if (find_project(&settings, project))
+	if (inventory_find_project(&settings, project))
 		record_add(facts, RECORD_TEXT, "project", project);
 	return facts->entries.failed || settings.values.entries.failed
 		       ? error_set(err, ENOMEM, "out of memory")
@@ -115,11 +119,16 @@ int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
 tinyvm_record *tinyvm_inspect(tinyvm *vm, struct error *err)
 {
 	AUTO_RECORD struct record facts = {0};
+	char path[PATH_MAX];
 
-	return inventory_describe(vm, &facts, err) < 0 ? NULL : answer_take(&facts, err);
+	if (inventory_describe(vm, &facts, err) < 0)
+		return NULL;
+	record_add_number(&facts, "stored_bytes",
+			  dir_stored_bytes(AT_FDCWD, store_path(&vm->store, "", path), true));
+	return answer_take(&facts, err);
 }
 
-int tinyvm_remove(tinyvm *vm, struct error *err)
+int tinyvm_discard(tinyvm *vm, struct error *err)
 {
 	struct claim claim;
 
@@ -175,7 +184,27 @@ static bool is_orphaned(const struct store *store)
 
 	return store_read_record(store, STORE_SETTINGS, &settings.values, &(struct error){0}) ==
 		       0 &&
-	       find_project(&settings, project) && access(project, F_OK) < 0 && errno == ENOENT;
+	       inventory_find_project(&settings, project) && access(project, F_OK) < 0 &&
+	       errno == ENOENT;
+}
+
+/* Nothing that is still at work is a day old. */
+static int prune_scratch(void *context, int dir_fd, const char *name)
+{
+	struct stat st;
+
+	(void)context;
+	if (fstatat(dir_fd, name, &st, 0) == 0 && st.st_mtime < time(NULL) - (time_t)24 * 3600)
+		dir_delete(dir_fd, name);
+	return 0;
+}
+
+static void prune_caches(const struct store *home)
+{
+	AUTO_CLOSE int home_fd = open(home->home, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	dir_each(home_fd, STORE_SCRATCH, prune_scratch, NULL);
+	dir_delete(home_fd, STORE_PACKAGE_HOSTS);
 }
 
 tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, struct error *err)
@@ -197,5 +226,6 @@ tinyvm_record *tinyvm_prune_in(const tinyvm_context *context, struct error *err)
 	base_collect(&home, &removed);
 	image_work_collect(&home, &removed);
 	templates_empty(&home, &removed);
+	prune_caches(&home);
 	return answer_take(&removed, err);
 }

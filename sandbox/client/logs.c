@@ -23,6 +23,7 @@ struct tinyvm_log {
 	struct journal_reader file; /* its descriptor is -1 until there is one */
 	int next_fd;		    /* the file that follows it, once that is known; or -1 */
 	bool has_gap;
+	bool gives_sizes; /* a reader that was written before there were any does not expect them */
 	tinyvm_event entry;
 	char cursor[40];
 };
@@ -91,6 +92,8 @@ static int next_entry(tinyvm_log *log, uint64_t *time_ns, struct error *err)
 		int found =
 			log->file.fd < 0 ? 0 : journal_next(&log->file, time_ns, &log->entry, err);
 
+		if (found > 0 && log->entry.type == TINYVM_RESIZED && !log->gives_sizes)
+			continue;
 		if (found)
 			return found;
 		if (log->next_fd < 0) {
@@ -236,7 +239,7 @@ int tinyvm_log_read(tinyvm_log *log, uint64_t *time_ns, const tinyvm_event **ent
 	return found;
 }
 
-int tinyvm_logs(tinyvm *vm, int follow, tinyvm_log_fn *each, void *context, struct error *err)
+int logs_read_all(tinyvm *vm, unsigned flags, tinyvm_log_fn *each, void *context, struct error *err)
 {
 	tinyvm_log *log = tinyvm_log_open(vm, NULL, err);
 	uint64_t time_ns;
@@ -244,12 +247,21 @@ int tinyvm_logs(tinyvm *vm, int follow, tinyvm_log_fn *each, void *context, stru
 
 	if (!log)
 		return err->code == ENOENT ? 0 : -1;
-	for (bool ended = !follow; (found = next_entry(log, &time_ns, err)) >= 0;) {
+	log->gives_sizes = flags & LOG_WITH_SIZES;
+	for (bool ended = !(flags & LOG_FOLLOW); (found = next_entry(log, &time_ns, err)) >= 0;) {
 		if (found ? each(context, time_ns, &log->entry) : ended)
+			break;
+		if (!found && flags & LOG_WITH_PAUSES &&
+		    each(context, clock_ns(CLOCK_REALTIME), NULL))
 			break;
 		if (!found)
 			ended = tinyvm_wait(vm, TINYVM_ENDED, FOLLOW_INTERVAL_MS, err) != 0;
 	}
 	tinyvm_log_close(log);
 	return MIN(found, 0);
+}
+
+int tinyvm_logs(tinyvm *vm, int follow, tinyvm_log_fn *each, void *context, struct error *err)
+{
+	return logs_read_all(vm, follow ? LOG_FOLLOW : 0, each, context, err);
 }

@@ -86,7 +86,7 @@ int snapshot_fork(tinyvm *vm, const char *const *names, size_t count, const tiny
 		ready++;
 	while (ready < count && started--) {
 		if (tinyvm_kill(clones[started], &ignored) == 0)
-			tinyvm_remove(clones[started], &ignored);
+			tinyvm_discard(clones[started], &ignored);
 		tinyvm_close(clones[started]);
 		clones[started] = NULL;
 	}

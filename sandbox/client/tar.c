@@ -9,11 +9,9 @@
 
 static int open_scratch(const tinyvm *vm, struct error *err)
 {
-	char path[PATH_MAX];
-	AUTO_CLOSE int dir_fd =
-		open(store_path(&vm->store, "", path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO_CLOSE int dir_fd = store_open(&vm->store, err);
 
-	return store_open_scratch(&vm->store, dir_fd, err);
+	return dir_fd < 0 ? -1 : store_open_scratch(&vm->store, dir_fd, err);
 }
 
 static int take_report(int fd, struct tree_copy *copy, struct error *err)

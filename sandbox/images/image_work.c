@@ -6,29 +6,13 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "common/dir.h"
 #include "sandbox/images/image_store.h"
 
 #define WORK_PREFIX ".work-"
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 /* A program that has just been killed may still finish creating a file. */
 #define DELETE_TRIES 3
-
-/* NOLINTNEXTLINE(misc-no-recursion): only our own two levels are there */
-static int delete_tree(int parent_fd, const char *name)
-{
-	if (unlinkat(parent_fd, name, 0) == 0)
-		return 0;
-	DIR *dir = fdopendir(openat(parent_fd, name, DIRECTORY_FLAGS));
-	const struct dirent *entry;
-
-	while (dir && (entry = readdir(dir))) {
-		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-			delete_tree(dirfd(dir), entry->d_name);
-	}
-	if (dir)
-		closedir(dir);
-	return unlinkat(parent_fd, name, AT_REMOVEDIR);
-}
 
 /* The caller has locked the images' directory, so none is between being made and being locked. */
 static void collect(int images_fd, struct record *removed)
@@ -44,7 +28,7 @@ static void collect(int images_fd, struct record *removed)
 
 		snprintf(text, sizeof(text), STORE_IMAGES "/%s", entry->d_name);
 		if (flock(fd, LOCK_EX | LOCK_NB) == 0 &&
-		    delete_tree(images_fd, entry->d_name) == 0 && removed)
+		    dir_delete(images_fd, entry->d_name) == 0 && removed)
 			record_add(removed, RECORD_ITEM, "removed", text);
 	}
 	if (dir)
@@ -87,7 +71,7 @@ int image_work_begin(const struct store *store, struct image_work *work, struct 
 void image_work_end(struct image_work *work)
 {
 	for (int tries = 0; *work->name && tries < DELETE_TRIES; tries++) {
-		if (delete_tree(work->images_fd, work->name) == 0)
+		if (dir_delete(work->images_fd, work->name) == 0)
 			break;
 	}
 	close_fd(&work->dir_fd);

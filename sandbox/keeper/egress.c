@@ -105,25 +105,45 @@ static void on_message(void *context, uint32_t events)
 	started |= kind == BROKER_OK;
 }
 
-/* Only the certificates go to the guest: the same file may hold a private key. */
-static int add_ca_file(const char *path, struct error *err)
+/* Only the certificates go to the guest: the same file may hold a private key. Sets errno. */
+static int read_certificates(const char *path, struct buf *certificates)
 {
 	AUTO_BUF struct buf pem = {0};
-	size_t count = 0;
 
 	if (io_read_file(AT_FDCWD, path, MAX_CA_BYTES, &pem) < 0)
-		return error_sys(err, "--ca: cannot read %s", path);
+		return -1;
 	const char *begin, *end = (const char *)buf_data(&pem);
 
-	for (; (begin = strstr(end, CERTIFICATE_BEGIN)) && (end = strstr(begin, CERTIFICATE_END));
-	     count++) {
-		buf_put_string(&guest_setup, "ca");
-		buf_put(&guest_setup, begin, (size_t)(end - begin));
-		buf_put_string(&guest_setup, CERTIFICATE_END "\n");
-	}
-	return count ? 0
-		     : error_set(err, EINVAL, "--ca: %s holds no certificate; give one in PEM form",
+	while ((begin = strstr(end, CERTIFICATE_BEGIN)) && (end = strstr(begin, CERTIFICATE_END)))
+		buf_printf(certificates, "%.*s" CERTIFICATE_END "\n", (int)(end - begin), begin);
+	return 0;
+}
+
+static int add_ca_file(const char *path, struct error *err)
+{
+	AUTO_BUF struct buf certificates = {0};
+
+	if (read_certificates(path, &certificates) < 0)
+		return error_sys(err, "--ca: cannot read %s", path);
+	if (!buf_size(&certificates))
+		return error_set(err, EINVAL, "--ca: %s holds no certificate; give one in PEM form",
 				 path);
+	put_pair(&guest_setup, "ca", (const char *)buf_data(&certificates));
+	return 0;
+}
+
+/* For an image that has no CAs of its own. */
+static void add_host_cas(struct buf *setup)
+{
+	const char *const places[] = {
+		record_text(&keeper.request, "ca-bundle"), "/etc/ssl/certs/ca-certificates.crt",
+		"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/ca-bundle.pem"};
+	AUTO_BUF struct buf certificates = {0};
+
+	for (size_t i = 0; i < ARRAY_SIZE(places) && !buf_size(&certificates); i++)
+		read_certificates(places[i], &certificates);
+	if (buf_size(&certificates))
+		put_pair(setup, "host-cas", (const char *)buf_data(&certificates));
 }
 
 /* A clone's programs remember their parent's placeholders, CA and stand-in addresses. */
@@ -231,6 +251,8 @@ int egress_describe(struct buf *setup, struct error *err)
 	if (egress_await_start(err) < 0)
 		return -1;
 	buf_put(setup, buf_data(&guest_setup), buf_size(&guest_setup));
+	if ((keeper.spec.secrets.count || keeper.spec.cas.count) && !keeper_is_restore())
+		add_host_cas(setup);
 	return 0;
 }
 

@@ -104,6 +104,10 @@ void guest_take_report(struct frame *frame)
 		on_ready(&frame->payload);
 	else if (frame->type >= LINK_SESSION_STARTED && frame->type <= LINK_SESSION_ENDED)
 		on_session_frame(frame->type, frame->payload);
+	else if (frame->type == LINK_SESSION_RESIZED)
+		events_log(frame->type, frame->payload);
+	else if (frame->type == LINK_LISTENING)
+		project_announce_port((uint16_t)reader_u32(&frame->payload));
 	else if (frame->type == LINK_IDLE)
 		idle_confirmed(reader_u32(&frame->payload));
 	else if (frame->type == LINK_ASK_TIME)

@@ -53,6 +53,7 @@ int guest_setup_put(struct buf *out, struct error *err)
 		return -1;
 	network_describe(out);
 	shares_describe(out);
+	project_describe(out);
 	storage_describe(out);
 	describe_image(out, "env");
 	put_pairs(out, "env", spec->added_env);

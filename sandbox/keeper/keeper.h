@@ -241,6 +241,8 @@ uint64_t link_taken_bytes(void);
 /* `question` is that of the guest's ASK_TIME, or 0. */
 void link_send_time(uint64_t question);
 void link_ask_idle(void);
+/* As tinyvm-fs has sent them. A guest that is not reading loses them. */
+void link_send_host_changes(const char *paths, size_t size_bytes);
 void link_shut_down(uint64_t grace_ms);
 void link_forward(uint32_t ticket, uint16_t port);
 
@@ -277,11 +279,6 @@ int image_loan_attach(struct launch *launch, struct monitor_disk *root, struct e
 int console_attach(struct launch *launch, struct error *err);
 /* Adds the last lines to the facts. Returns the kernel's reason for a panic, or "". */
 const char *console_finish(void);
-
-/* shares.c */
-
-int shares_attach(struct launch *launch, struct error *err);
-void shares_describe(struct buf *setup);
 
 /* egress.c: the broker. */
 
@@ -325,6 +322,21 @@ void ports_close(void);
 /* The connection that waits under a ticket, now the caller's; or -1. */
 int ports_redeem(uint32_t ticket);
 void ports_describe(struct record *record);
+bool ports_is_published(uint16_t guest_port);
+
+/* project.c. The first three return a descriptor for tinyvm-fs. */
+
+int project_open_shadows(struct error *err);
+int project_open_checkpoint(struct error *err);
+int project_open_changes(struct error *err);
+void project_describe(struct buf *setup);
+/* The guest has begun to listen on it. */
+void project_announce_port(uint16_t port);
+
+/* shares.c */
+
+int shares_attach(struct launch *launch, struct error *err);
+void shares_describe(struct buf *setup);
 
 /* resume.c: keeps a hibernation until the guest that was restored from it is known to work. */
 

@@ -4,6 +4,7 @@
 #include "sandbox/keeper/keeper.h"
 
 #define ACKNOWLEDGE_BYTES (4 * KIB)
+#define MAX_UNSENT_BYTES (256 * KIB)
 
 static struct {
 	int fd;
@@ -53,6 +54,14 @@ void link_ask_idle(void)
 	if (link_state.fd < 0 || buf_size(&link_state.out))
 		return;
 	frame_put(&link_state.out, LINK_ASK_IDLE, NULL, 0);
+	flush_link();
+}
+
+void link_send_host_changes(const char *paths, size_t size_bytes)
+{
+	if (link_state.fd < 0 || !keeper.ready_ns || buf_size(&link_state.out) > MAX_UNSENT_BYTES)
+		return;
+	frame_put(&link_state.out, LINK_HOST_CHANGES, paths, size_bytes);
 	flush_link();
 }
 

@@ -175,6 +175,15 @@ void ports_close(void)
 		loop_close(&keeper.loop, &ports[--port_count].fd);
 }
 
+bool ports_is_published(uint16_t guest_port)
+{
+	size_t i = 0;
+
+	while (i < port_count && ports[i].guest_port != guest_port)
+		i++;
+	return i < port_count;
+}
+
 void ports_describe(struct record *record)
 {
 	char text[96];

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "common/fs_proto.h"
+#include "common/fs_rules.h"
 #include "common/share_path.h"
 #include "sandbox/keeper/keeper.h"
 #include "sandbox/settings/share_links.h"
@@ -16,8 +17,9 @@ static bool replace_server(int wait_status);
 /* What starts a server is kept, in case a directory is replaced and another server is needed. */
 static struct child server = {.replace = replace_server};
 static struct buf arguments;
-static int server_fds[1 + FS_MAX_SHARES + 1]; /* its socket, the shares, and the handover file */
+static int server_fds[1 + FS_MAX_SHARES + 4]; /* its socket, the shares, and those of its options */
 static size_t server_fd_count;
+static bool has_project;
 
 static void add_literal_rule(struct buf *words, const char *option, const char *share,
 			     const char *path)
@@ -27,8 +29,7 @@ static void add_literal_rule(struct buf *words, const char *option, const char *
 	if (!rest || !*rest)
 		return;
 	buf_put_string(words, option);
-	for (; *rest; rest++)
-		buf_printf(words, strchr("*?[\\", *rest) ? "\\%c" : "%c", *rest);
+	fs_put_literal(words, rest);
 	buf_put_u8(words, '\0');
 }
 
@@ -63,6 +64,14 @@ static void guard_own_files(struct buf *words, const char *share)
 		guard_path(words, "--protect", share, spec->cas.items[i]);
 }
 
+/* A directory of the home that is there for guests. */
+static bool is_login(const char *home, const char *path)
+{
+	const char *rest = path_beneath(home, path);
+
+	return rest && !strncmp(rest, "/" STORE_LOGINS "/", strlen("/" STORE_LOGINS "/"));
+}
+
 /* Returns the directory's descriptor. */
 static int add_share(struct buf *words, const char *text, struct error *err)
 {
@@ -76,11 +85,18 @@ static int add_share(struct buf *words, const char *text, struct error *err)
 	if (fd < 0)
 		return error_set(err, errno, "cannot share %s: %s; give a directory that exists",
 				 given, strerror(errno));
-	if (realpath(keeper.store.home, home) && path_beneath(home, path))
+	bool is_own = realpath(keeper.store.home, home) && path_beneath(home, path);
+	bool is_project = share_is_of_project(text, keeper.spec.project);
+
+	if (is_own && !is_login(home, path))
 		return error_set(err, EINVAL, "%s is tinyvm's own, and cannot be shared", path);
 	if (share_check_links(text, keeper.spec.shares, err) < 0)
 		return -1;
-	buf_put_string(words, share.read_only ? "--share-ro" : "--share");
+	buf_put_string(words, share.read_only ? "--share-ro"
+			      : is_project    ? "--share-project"
+			      : is_own	      ? "--share-open"
+					      : "--share");
+	has_project |= is_project;
 	buf_put_string(words, path);
 	guard_own_files(words, path);
 	return take_fd(&fd);
@@ -123,10 +139,37 @@ static bool replace_server(int wait_status)
 	return true;
 }
 
+/* Takes a descriptor, or fails for -1. */
+static int add_descriptor(const char *option, int fd)
+{
+	char number[16];
+
+	snprintf(number, sizeof(number), "%zu", FS_SOCKET_FD + server_fd_count);
+	put_pair(&arguments, option, number);
+	return server_fds[server_fd_count++] = fd;
+}
+
+static int add_own_files(struct error *err)
+{
+	char number[24];
+
+	if (add_descriptor("--handover", memfd_create("handover", MFD_CLOEXEC)) < 0)
+		return error_sys(err, "cannot start " FS_PROGRAM);
+	if (add_descriptor("--changes", project_open_changes(err)) < 0 ||
+	    ((has_project || keeper.spec.shadow.count) &&
+	     add_descriptor("--shadows", project_open_shadows(err)) < 0))
+		return -1;
+	/* A throwaway leaves nothing behind to undo with. */
+	if (!has_project || !keeper.persistent || !keeper.spec.checkpoint_bytes)
+		return 0;
+	snprintf(number, sizeof(number), "%" PRIu64, keeper.spec.checkpoint_bytes);
+	put_pair(&arguments, "--checkpoint-bytes", number);
+	return add_descriptor("--checkpoint", project_open_checkpoint(err)) < 0 ? -1 : 0;
+}
+
 int shares_attach(struct launch *launch, struct error *err)
 {
 	struct texts shares = keeper.spec.shares;
-	char number[16];
 	int ends[2];
 
 	launch->config.fs_fd = -1;
@@ -138,6 +181,7 @@ int shares_attach(struct launch *launch, struct error *err)
 	server_fds[server_fd_count++] = ends[1];
 	/* The last rule wins, so none of these can lift those on tinyvm's own files. */
 	put_pairs(&arguments, "--hide", keeper.spec.hide);
+	put_pairs(&arguments, "--shadow", keeper.spec.shadow);
 	put_pairs(&arguments, "--protect", keeper.spec.protect);
 	put_pairs(&arguments, "--unprotect", keeper.spec.unprotect);
 	for (size_t i = 0; i < MIN(shares.count, FS_MAX_SHARES); i++) {
@@ -145,11 +189,7 @@ int shares_attach(struct launch *launch, struct error *err)
 		    0)
 			return -1;
 	}
-	snprintf(number, sizeof(number), "%zu", FS_SOCKET_FD + server_fd_count);
-	put_pair(&arguments, "--handover", number);
-	if ((server_fds[server_fd_count++] = memfd_create("handover", MFD_CLOEXEC)) < 0)
-		return error_sys(err, "cannot start " FS_PROGRAM);
-	return start_server(err);
+	return add_own_files(err) < 0 ? -1 : start_server(err);
 }
 
 void shares_describe(struct buf *setup)

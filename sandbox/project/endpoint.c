@@ -43,16 +43,6 @@ static const char *find_variable(const tinyvm_config *config, const char *variab
 	return value;
 }
 
-static int put_joined(tinyvm_config *config, const struct option_entry *setting, const char *left,
-		      char joint, const char *right, struct error *err)
-{
-	AUTO_BUF struct buf text = {0};
-
-	buf_printf(&text, "%s%c%s", left, joint, right);
-	return text.failed ? error_set(err, ENOMEM, "out of memory")
-			   : config_put(config, setting, (const char *)buf_data(&text), err);
-}
-
 /* Each "secret-if-set" for the provider goes to `server` instead, or nowhere if that is NULL. */
 static int move_secrets(tinyvm_config *config, struct texts bindings, const struct rule *provider,
 			const char *server, struct error *err)
@@ -65,8 +55,8 @@ static int move_secrets(tinyvm_config *config, struct texts bindings, const stru
 			return -1;
 		if (!rule_binding_matches(&binding, provider->name, provider->port))
 			config_append(config, SETTING(secrets_if_set), bindings.items[i]);
-		else if (server && put_joined(config, SETTING(secrets_if_set), binding.variable,
-					      '@', server, err) < 0)
+		else if (server && config_put_format(config, SETTING(secrets_if_set), err, "%s@%s",
+						     binding.variable, server) < 0)
 			return -1;
 	}
 	return 0;
@@ -105,7 +95,7 @@ int endpoint_apply(tinyvm_config *config, const char *text, struct error *err)
 		return move_secrets(config, spec.secrets_if_set, provider, NULL, err);
 	if (find_server(endpoint.variable, url, server, err) < 0 ||
 	    (!guests_url &&
-	     put_joined(config, SETTING(env), endpoint.variable, '=', url, err) < 0) ||
+	     config_put_format(config, SETTING(env), err, "%s=%s", endpoint.variable, url) < 0) ||
 	    (is_allowed(spec.allow, provider) &&
 	     config_put(config, SETTING(allow), server, err) < 0))
 		return -1;

@@ -1,80 +1,46 @@
-/* Names the one sandbox that a directory keeps, and joins or starts it if it exists. */
+/* Names the one sandbox that a project keeps, and joins or starts it if it exists. */
 #include <string.h>
 
 #include "sandbox/project/project.h"
-
-#define MAX_LABEL_BYTES 20
-
-static void put_label(struct buf *name, const char *text)
-{
-	for (size_t i = 0; i < MAX_LABEL_BYTES && text[i]; i++)
-		buf_printf(name, "%c", name_is_valid((char[]){'a', text[i], '\0'}) ? text[i] : '_');
-}
 
 bool per_project_is_wanted(const tinyvm_config *config)
 {
 	return config_number(config, SETTING(per_project)) && !config_number(config, SETTING(rm));
 }
 
-/* A sandbox's name is its profile's, and then this. */
-static int put_suffix(struct buf *name, const tinyvm_context *context, struct error *err)
-{
-	char directory[PATH_MAX];
-
-	if (context_directory(context, directory, err) < 0)
-		return -1;
-	buf_printf(name, "-");
-	put_label(name, basename(directory));
-	buf_printf(name, "-%010" PRIx64, text_hash(directory) >> 24);
-	return name->failed ? error_set(err, ENOMEM, "out of memory") : 0;
-}
-
 int per_project_name(tinyvm_config *config, struct error *err)
 {
 	const char *profile = config_text(config, SETTING(profile));
 	AUTO_BUF struct buf name = {0};
+	char project[PATH_MAX];
 
 	if (config_text(config, SETTING(name)))
 		return 0;
-	put_label(&name, profile ? profile : "project");
-	if (put_suffix(&name, config->context, err) < 0)
+	if (project_directory(config->context, project, err) < 0)
 		return -1;
-	return config_put(config, SETTING(name), (const char *)buf_data(&name), err);
-}
-
-static const char *find_by_suffix(const tinyvm_record *names, const char *suffix, struct error *err)
-{
-	const char *name, *found = NULL;
-
-	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
-		if (strlen(name) <= strlen(suffix) ||
-		    strcmp(name + strlen(name) - strlen(suffix), suffix) != 0)
-			continue;
-		if (found) {
-			error_set(
-				err, ENOTUNIQ,
-				"this directory has more than one sandbox, %s and %s; give a name",
-				found, name);
-			return NULL;
-		}
-		found = name;
-	}
-	if (!found)
-		error_set(err, ENOENT, "this directory has no sandbox of its own; give a name");
-	return found;
+	project_put_label(&name, profile ? profile : "project");
+	project_put_suffix(&name, project);
+	return name.failed ? error_set(err, ENOMEM, "out of memory")
+			   : config_put(config, SETTING(name), (const char *)buf_data(&name), err);
 }
 
 tinyvm *tinyvm_open_project(const tinyvm_context *context, struct error *err)
 {
-	AUTO_BUF struct buf suffix = {0};
-	tinyvm_record *names =
-		put_suffix(&suffix, context, err) < 0 ? NULL : tinyvm_list_in(context, err);
-	const char *name =
-		names ? find_by_suffix(names, (const char *)buf_data(&suffix), err) : NULL;
-	tinyvm *vm = name ? tinyvm_open_in(context, name, err) : NULL;
+	AUTO_RECORD struct record found = {0};
+	char project[PATH_MAX];
 
-	tinyvm_record_free(names);
-	return vm;
+	if (project_directory(context, project, err) < 0 ||
+	    project_find_sandboxes(context, project, &found, err) < 0)
+		return NULL;
+	const char *name = record_get(&found, "name", 0), *other = record_get(&found, "name", 1);
+
+	if (other)
+		error_set(err, ENOTUNIQ,
+			  "this directory has more than one sandbox, %s and %s; give a name", name,
+			  other);
+	else if (!name)
+		error_set(err, ENOENT, "this directory has no sandbox of its own; give a name");
+	return name && !other ? tinyvm_open_in(context, name, err) : NULL;
 }
 
 /*
@@ -124,7 +90,38 @@ static int check_changes(const char *name, const char *state, const struct recor
 		name, state, options.failed ? "its settings" : (const char *)buf_data(&options));
 }
 
-int per_project_reuse(tinyvm *vm, const tinyvm_config *config, unsigned flags, struct error *err)
+/* The live project must never cover a private copy, nor stand in for one. */
+static int check_kind(const tinyvm *vm, const tinyvm_config *wanted, const tinyvm_config *present,
+		      struct error *err)
+{
+	bool has_copy = config_item(present, SETTING(branch_bases), 0);
+
+	if (has_copy == (bool)config_number(wanted, SETTING(branch)))
+		return branch_check_filled(vm, err);
+	return error_set(
+		err, EEXIST,
+		"sandbox '%s' has %s private copy of the repository; %s --branch, or give another name",
+		vm->store.name, has_copy ? "a" : "no", has_copy ? "add" : "leave out");
+}
+
+/* The old image still works, so nothing here stops the run. */
+static void take_up_image(tinyvm *vm, const tinyvm_config *wanted, const tinyvm_config *present,
+			  bool is_stopped, struct record *advice)
+{
+	struct error trouble;
+
+	if (!renewal_is_due(vm, present))
+		return;
+	error_set(
+		&trouble, EBUSY,
+		"the image has been rebuilt, and sandbox '%s' takes it up at the first run after it has stopped",
+		vm->store.name);
+	if (!is_stopped || renewal_carry_out(vm, wanted, present, advice, &trouble) < 0)
+		project_advise(advice, &trouble);
+}
+
+int per_project_reuse(tinyvm *vm, const tinyvm_config *config, unsigned flags,
+		      struct record *advice, struct error *err)
 {
 	AUTO_RECORD struct record facts = {0}, changes = {0};
 	AUTO_CONFIG tinyvm_config present = {0};
@@ -144,10 +141,13 @@ int per_project_reuse(tinyvm *vm, const tinyvm_config *config, unsigned flags, s
 	record_add_group(&present.values, &facts, "settings.");
 	if (config_text(config, SETTING(image)) && !config_same(config, &present, SETTING(image)))
 		return refuse_other_image(name, &present, err);
+	if (check_kind(vm, config, &present, err) < 0)
+		return -1;
 	list_changes(config, &present, &changes);
 	if ((!is_stopped && check_changes(name, state, &changes, config, &present, err) < 0) ||
 	    additions_lift_denials(vm, config, &present, err) < 0)
 		return -1;
+	take_up_image(vm, config, &present, is_stopped, advice);
 	if (!is_stopped && strcmp(state, "hibernated") != 0) {
 		unsigned run;
 

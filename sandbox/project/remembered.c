@@ -13,6 +13,7 @@
 #include "sandbox/project/project.h"
 #include "sandbox/settings/profile.h"
 #include "sandbox/settings/rules.h"
+#include "sandbox/settings/share_links.h"
 
 /* In the choices, a key under which the user has emptied a profile's list. */
 #define CLEARED_KEY "cleared"
@@ -20,6 +21,7 @@
 struct last_run {
 	tinyvm_config settings;
 	struct record choices;
+	bool is_anothers; /* the project's own sandbox, from which a private copy takes after */
 };
 
 static int read_if_there(const struct store *store, const char *file, struct record *record,
@@ -28,16 +30,28 @@ static int read_if_there(const struct store *store, const char *file, struct rec
 	return store_read_record(store, file, record, err) < 0 && err->code != ENOENT ? -1 : 0;
 }
 
-/* Leaves `last` empty if the project has no sandbox. */
-static int read_last_run(const tinyvm_config *config, struct last_run *last, struct error *err)
+static tinyvm *open_sandbox(const tinyvm_config *config, bool by_given_name, struct error *err)
 {
 	AUTO_CONFIG tinyvm_config named = {0};
 
-	if (config_duplicate(&named, config, err) < 0 || per_project_name(&named, err) < 0)
-		return -1;
-	AUTO_HANDLE tinyvm *vm =
-		tinyvm_open_in(config->context, config_text(&named, SETTING(name)), err);
+	if (config_duplicate(&named, config, err) < 0)
+		return NULL;
+	if (!by_given_name)
+		config_remove(&named, SETTING(name));
+	return per_project_name(&named, err) < 0
+		       ? NULL
+		       : tinyvm_open_in(config->context, config_text(&named, SETTING(name)), err);
+}
 
+/* Leaves `last` empty if the project has no sandbox. */
+static int read_last_run(const tinyvm_config *config, struct last_run *last, struct error *err)
+{
+	bool is_branch = config_number(config, SETTING(branch));
+	AUTO_HANDLE tinyvm *vm = open_sandbox(config, true, err);
+
+	last->is_anothers = is_branch && (!vm || !config_text(config, SETTING(name)));
+	if (!vm && err->code == ENOENT && is_branch)
+		vm = open_sandbox(config, false, err);
 	if (!vm)
 		return err->code == ENOENT ? 0 : -1;
 	if (read_if_there(&vm->store, STORE_SETTINGS, &last->settings.values, err) < 0)
@@ -101,7 +115,8 @@ static int recall_choices(tinyvm_config *recalled, const struct last_run *last,
 		if (config_has_item(own, setting, text) ||
 		    (setting == SETTING(allow) &&
 		     !(has_list && (clears || rules_include(&in_force, text)))) ||
-		    (setting == SETTING(publish) && is_port_given(own, text)) ||
+		    (setting == SETTING(publish) &&
+		     (last->is_anothers || is_port_given(own, text))) ||
 		    (setting == SETTING(secrets) && !clears))
 			continue;
 		if (config_put(recalled, setting, text, err) < 0)
@@ -136,6 +151,8 @@ static void note_choices(struct record *choices, const tinyvm_config *own)
 		if (is_given(own, switches[i]) && !config_number(own, switches[i]))
 			record_add_switch(choices, switches[i]->option.name, false);
 	}
+	if (config_number(own, SETTING(shared_login)))
+		record_add_switch(choices, SETTING(shared_login)->option.name, true);
 	note_items(choices, own, SETTING(allow));
 	note_items(choices, own, SETTING(publish));
 	note_items(choices, own, SETTING(secrets));
@@ -198,6 +215,7 @@ static int apply(tinyvm_config *config, const struct last_run *last, const tinyv
 	if (profile_apply(&recalled, program, err) < 0)
 		return -1;
 	keep_patterns(&recalled, &last->settings, SETTING(hide));
+	keep_patterns(&recalled, &last->settings, SETTING(shadow));
 	keep_patterns(&recalled, &last->settings, SETTING(protect));
 	record_add_all(&recalled.choices, "", record_reader(&choices));
 	if (choices.entries.failed || recalled.values.entries.failed)
@@ -219,6 +237,49 @@ int remembered_apply(tinyvm_config *config, const tinyvm_config *own, const char
 	return result;
 }
 
+static void inherit_from(tinyvm_config *config, const char *project, const struct store *store)
+{
+	const struct option_entry *const limits[] = {SETTING(hide), SETTING(shadow),
+						     SETTING(protect)};
+	AUTO_CONFIG tinyvm_config other = {0};
+	char directory[PATH_MAX];
+	const char *pattern;
+
+	/* Also of a project around it or within it: a guest can make a directory look like one. */
+	if (store_read_record(store, STORE_SETTINGS, &other.values, &(struct error){0}) < 0 ||
+	    !inventory_find_project(&other, directory) ||
+	    !(path_beneath(directory, project) || path_beneath(project, directory)))
+		return;
+	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
+		for (size_t j = 0; !config_was_cleared(config, limits[i]) &&
+				   (pattern = config_item(&other, limits[i], j));
+		     j++) {
+			if (!config_has_item(config, limits[i], pattern))
+				config_append(config, limits[i], pattern);
+		}
+	}
+}
+
+int remembered_inherit(tinyvm_config *config, struct error *err)
+{
+	AUTO_RECORD struct record names = {0};
+	struct record_entry entry;
+	struct store home = {0};
+	char project[PATH_MAX];
+
+	if (config_number(config, SETTING(forget)) || !inventory_find_project(config, project) ||
+	    !config_text(config, SETTING(project)))
+		return 0;
+	if (context_home(config->context, home.home, err) < 0 || store_list(&home, &names, err) < 0)
+		return -1;
+	for (struct reader all = record_reader(&names); record_next(&all, &entry);) {
+		struct store store = store_sibling(&home, entry.value, false);
+
+		inherit_from(config, project, &store);
+	}
+	return config->values.entries.failed ? error_set(err, ENOMEM, "out of memory") : 0;
+}
+
 static bool is_same_record(const struct record *a, const struct record *b)
 {
 	size_t size_bytes = buf_size(&a->entries);
@@ -230,16 +291,14 @@ static bool is_same_record(const struct record *a, const struct record *b)
 int remembered_store(const struct store *store, const tinyvm_config *config, struct error *err)
 {
 	AUTO_RECORD struct record stored = {0};
-	char path[PATH_MAX];
 
 	if (read_if_there(store, STORE_CHOICES, &stored, err) == 0 &&
 	    is_same_record(&stored, &config->choices))
 		return 0;
-	AUTO_CLOSE int dir_fd =
-		open(store_path(store, "", path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO_CLOSE int dir_fd = store_open(store, err);
 
 	if (dir_fd < 0)
-		return error_sys(err, "cannot open %s", path);
+		return -1;
 	/* The sandbox's own lock is its keeper's. This one keeps two runs that join it apart. */
 	flock(dir_fd, LOCK_EX);
 	return store_write_record(dir_fd, STORE_CHOICES, &config->choices, err);

@@ -31,6 +31,10 @@ static int add_lower_settings(tinyvm_config *config, const char *program, struct
 
 	if (config_duplicate(&own, config, err) < 0 || profile_apply(config, program, err) < 0)
 		return -1;
+	if ((config_number(config, SETTING(workspace)) || config_number(config, SETTING(branch))) &&
+	    (workspace_anchor_patterns(config, err) < 0 ||
+	     workspace_anchor_patterns(&own, err) < 0))
+		return -1;
 	return per_project_is_wanted(config) ? remembered_apply(config, &own, program, err) : 0;
 }
 
@@ -41,14 +45,14 @@ static int resolve(tinyvm_config *config, const char *program, struct error *err
 	if (config->is_resolved)
 		return 0;
 	if (add_lower_settings(config, program, err) < 0 || spec_parse(&spec, config, err) < 0 ||
-	    (spec.workspace && workspace_add(config, err) < 0) ||
-	    (spec.git_identity && host_tools_add_git_identity(config, err) < 0))
+	    ((spec.workspace || spec.branch) && workspace_add(config, &spec, err) < 0) ||
+	    (spec.shared_login && login_add(config, &spec, err) < 0))
 		return -1;
 	for (size_t i = 0; i < spec.endpoints.count; i++) {
 		if (endpoint_apply(config, spec.endpoints.items[i], err) < 0)
 			return -1;
 	}
-	if (add_secrets_that_are_set(config, err) < 0)
+	if (add_secrets_that_are_set(config, err) < 0 || git_settings_add(config, &spec, err) < 0)
 		return -1;
 	config->is_resolved = true;
 	return 0;

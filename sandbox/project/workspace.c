@@ -1,4 +1,4 @@
-/* Shares the user's working directory with the guest. */
+/* Gives the guest the user's project. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,25 +8,74 @@
 #include "sandbox/project/project.h"
 #include "sandbox/settings/share_links.h"
 
-int workspace_add(tinyvm_config *config, struct error *err)
+/* `*rest` is the way from the project to the working directory: empty, or from a slash on. */
+static int locate(const tinyvm_context *context, char project[PATH_MAX], char directory[PATH_MAX],
+		  const char **rest, struct error *err)
 {
-	const char *home_variable = context_variable(config->context, "HOME");
-	char directory[PATH_MAX], home[PATH_MAX], share[PATH_MAX + sizeof(GUEST_WORKSPACE)];
-
-	if (context_directory(config->context, directory, err) < 0)
+	if (project_directory(context, project, err) < 0 ||
+	    context_directory(context, directory, err) < 0)
 		return -1;
-	if (!strcmp(directory, "/") ||
-	    (home_variable && realpath(home_variable, home) && path_beneath(directory, home)))
+	*rest = path_beneath(project, directory) ?: "";
+	return 0;
+}
+
+int workspace_add(tinyvm_config *config, const struct spec *spec, struct error *err)
+{
+	char project[PATH_MAX], directory[PATH_MAX];
+	const char *rest;
+
+	if (locate(config->context, project, directory, &rest, err) < 0)
+		return -1;
+	if (project_holds_home(config->context, project))
 		return error_set(
 			err, EINVAL,
 			"sharing %s would give the guest your whole home directory; run this in a project's directory, or add --workspace=false",
-			directory);
-	snprintf(share, sizeof(share), "%s:" GUEST_WORKSPACE, directory);
-	if (config_put(config, SETTING(shares), share, err) < 0)
+			project);
+	if (config_put(config, SETTING(project), project, err) < 0 ||
+	    (!spec->branch &&
+	     config_put_format(config, SETTING(shares), err, "%s:" GUEST_WORKSPACE, project) < 0))
 		return -1;
-	return config_item(config, SETTING(workdir), 0)
+	/* An agent files its transcripts by directory, so projects that share those must differ. */
+	return spec->workdir
 		       ? 0
-		       : config_put(config, SETTING(workdir), GUEST_WORKSPACE, err);
+		       : config_put_format(config, SETTING(workdir), err, "%s%s",
+					   spec->shared_login ? project : GUEST_WORKSPACE, rest);
+}
+
+int workspace_add_pattern(tinyvm_config *config, const struct option_entry *setting,
+			  const char *path, const char *pattern, struct error *err)
+{
+	AUTO_BUF struct buf text = {0};
+
+	fs_put_literal(&text, path);
+	buf_put_string(&text, pattern);
+	if (text.failed)
+		return error_set(err, ENOMEM, "out of memory");
+	return config_has_item(config, setting, (const char *)buf_data(&text))
+		       ? 0
+		       : config_put(config, setting, (const char *)buf_data(&text), err);
+}
+
+int workspace_anchor_patterns(tinyvm_config *config, struct error *err)
+{
+	const struct option_entry *const settings[] = {SETTING(hide), SETTING(shadow),
+						       SETTING(protect), SETTING(unprotect)};
+	char project[PATH_MAX], directory[PATH_MAX];
+	AUTO_CONFIG tinyvm_config given = {0};
+	const char *rest, *pattern;
+
+	if (locate(config->context, project, directory, &rest, err) < 0 ||
+	    config_duplicate(&given, config, err) < 0)
+		return -1;
+	for (size_t i = 0; *rest && i < ARRAY_SIZE(settings); i++) {
+		for (size_t j = 0; (pattern = config_item(&given, settings[i], j)); j++) {
+			pattern += !strncmp(pattern, "./", 2);
+			if (*pattern == '/' &&
+			    workspace_add_pattern(config, settings[i], rest, pattern, err) < 0)
+				return -1;
+		}
+	}
+	return 0;
 }
 
 static bool guest_has_path(struct texts shares, const char *path)

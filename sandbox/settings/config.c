@@ -1,9 +1,12 @@
 /* Checks, keeps and merges settings. */
 #include "sandbox/settings/config.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "sandbox/settings/ini_file.h"
+#include "sandbox/settings/rule_lists.h"
 
 #define MAX_INCLUDE_DEPTH 8
 
@@ -144,6 +147,22 @@ static int take_value(tinyvm_config *config, const struct option_entry *setting,
 	return value->omitted ? 0 : store(config, setting, text, err);
 }
 
+static int take_rule_list(tinyvm_config *config, const char *text, struct error *err)
+{
+	AUTO_RECORD struct record rules = {0};
+	struct record_entry entry;
+
+	if (!strcmp(text, RULE_LIST_PACKAGES))
+		return store(config, SETTING(allow_packages), "true", err);
+	if (rule_list_expand(config->context, text, &rules, err) < 0)
+		return error_prefix(err, "allow");
+	for (struct reader all = record_reader(&rules); record_next(&all, &entry);) {
+		if (store(config, SETTING(allow), entry.value, err) < 0)
+			return -1;
+	}
+	return 0;
+}
+
 static int put_at(tinyvm_config *config, const struct option_entry *setting, const char *text,
 		  const char *base_dir, struct error *err)
 {
@@ -152,6 +171,8 @@ static int put_at(tinyvm_config *config, const struct option_entry *setting, con
 
 	if (!text || !*text)
 		clear_setting(config, setting);
+	else if (setting == SETTING(allow) && *text == '@')
+		result = take_rule_list(config, text, err);
 	else if (setting->parse(&value, err) < 0)
 		result = name_bad_value(setting, text, err);
 	else
@@ -192,6 +213,20 @@ int config_put(tinyvm_config *config, const struct option_entry *setting, const 
 	       struct error *err)
 {
 	return put_at(config, setting, text, NULL, err);
+}
+
+int config_put_format(tinyvm_config *config, const struct option_entry *setting, struct error *err,
+		      const char *format, ...)
+{
+	AUTO_FREE char *text = NULL;
+	va_list args;
+
+	va_start(args, format);
+	if (vasprintf(&text, format, args) < 0)
+		text = NULL;
+	va_end(args);
+	return text ? config_put(config, setting, text, err)
+		    : error_set(err, ENOMEM, "out of memory");
 }
 
 static bool reaches_host(const tinyvm_config *config, const struct option_entry *setting,
@@ -336,6 +371,13 @@ void config_restart(tinyvm_config *stored, const tinyvm_config *changes, bool re
 			config_remove(stored, setting);
 	}
 	config_copy(&kept, changes, 0);
+	/* A private copy stays that of its own project. */
+	if (config_item(stored, SETTING(branch_bases), 0))
+		config_remove(&kept, SETTING(project));
+	else if (replace)
+		config_remove(stored, SETTING(project));
+	if (replace)
+		config_remove(stored, SETTING(git_excludes));
 	config_remove(&kept, SETTING(image));
 	config_remove(&kept, SETTING(from));
 	config_copy(stored, &kept, 0);

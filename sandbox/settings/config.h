@@ -32,6 +32,8 @@ static inline const tinyvm_context *config_context(const tinyvm_config *config)
 /* As tinyvm_config_set, for a value of our own making, which no context refuses. */
 int config_put(tinyvm_config *config, const struct option_entry *setting, const char *text,
 	       struct error *err);
+int config_put_format(tinyvm_config *config, const struct option_entry *setting, struct error *err,
+		      const char *format, ...) PRINTF_LIKE(4);
 /* Likewise for all the settings in an INI file. After a failure the config is as it was. */
 int config_read_file(tinyvm_config *config, const char *path, struct error *err);
 /* Adds a value that is canonical already, without a check. */

@@ -86,3 +86,24 @@ const char *tinyvm_version(void)
 {
 	return TINYVM_VERSION;
 }
+
+static bool is_at(char path[PATH_MAX], const char *top, const char *middle, const char *file)
+{
+	return snprintf(path, PATH_MAX, "%s%s/tinyvm/%s", top, middle, file) < PATH_MAX &&
+	       access(path, F_OK) == 0;
+}
+
+int install_find_file(const tinyvm_context *context, const char *folder, const char *name,
+		      const char *ending, char path[PATH_MAX], struct error *err)
+{
+	const char *config_home = context_variable(context, "XDG_CONFIG_HOME");
+	const char *home = context_variable(context, "HOME");
+	char prefix[PATH_MAX], file[NAME_MAX];
+
+	snprintf(file, sizeof(file), "%s/%s%s", folder, name, ending);
+	if (config_home && *config_home == '/'
+		    ? is_at(path, config_home, "", file)
+		    : home && *home == '/' && is_at(path, home, "/.config", file))
+		return 1;
+	return install_prefix(prefix, err) < 0 ? -1 : is_at(path, prefix, "/share", file);
+}

@@ -1,32 +1,9 @@
 /* Finds a profile, and puts its settings beneath the user's own. */
 #include "sandbox/settings/profile.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "sandbox/settings/install.h"
-
-static bool is_at(char path[PATH_MAX], const char *top, const char *folder, const char *name)
-{
-	return snprintf(path, PATH_MAX, "%s%s/tinyvm/profiles/%s.ini", top, folder, name) <
-		       PATH_MAX &&
-	       access(path, F_OK) == 0;
-}
-
-/* The user's own come first. Returns 1 if there is one, and 0 if not. */
-static int find_profile(const tinyvm_context *context, const char *name, char path[PATH_MAX],
-			struct error *err)
-{
-	const char *config_home = context_variable(context, "XDG_CONFIG_HOME");
-	const char *home = context_variable(context, "HOME");
-	char prefix[PATH_MAX];
-
-	if (config_home && *config_home == '/'
-		    ? is_at(path, config_home, "", name)
-		    : home && *home == '/' && is_at(path, home, "/.config", name))
-		return 1;
-	return install_prefix(prefix, err) < 0 ? -1 : is_at(path, prefix, "/share", name);
-}
 
 /* Someone who names a network mode wants that mode, not the profile's limits on top of it. */
 static void yield_to_network_mode(tinyvm_config *merged, const struct spec *own)
@@ -70,7 +47,7 @@ int profile_apply(tinyvm_config *config, const char *program, struct error *err)
 		config_remove(config, SETTING(profile));
 		return 0;
 	}
-	int found = find_profile(config->context, name, path, err);
+	int found = install_find_file(config->context, "profiles", name, ".ini", path, err);
 
 	if (!found && own.profile)
 		return error_set(

@@ -12,6 +12,15 @@ void share_host_directory(const char *share, char path[PATH_MAX])
 	snprintf(path, PATH_MAX, "%.*s", (int)share_split(share).host_length, share);
 }
 
+bool share_is_of_project(const char *share, const char *project)
+{
+	char path[PATH_MAX];
+
+	share_host_directory(share, path);
+	return project && !share_split(share).read_only &&
+	       (!strcmp(path, project) || !strcmp(basename(path), ".git"));
+}
+
 const char *path_beneath(const char *directory, const char *path)
 {
 	size_t length = strcmp(directory, "/") ? strlen(directory) : 0;

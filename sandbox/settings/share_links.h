@@ -7,6 +7,11 @@
 
 /* The HOST_DIR of a --share. */
 void share_host_directory(const char *share, char path[PATH_MAX]);
+/*
+ * Whether this --share gets shadows and checkpoints: it is writable, and is the project, or else
+ * the repository of a project that is a linked worktree. `project` may be NULL.
+ */
+bool share_is_of_project(const char *share, const char *project);
 /* The rest of a resolved path after the directory: empty or from a slash on. NULL if outside. */
 const char *path_beneath(const char *directory, const char *path);
 /* Finds where the next symbolic link along an absolute path lies, after the first `*done` bytes. */

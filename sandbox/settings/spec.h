@@ -4,11 +4,9 @@
  */
 #pragma once
 
+#include "common/agent_proto.h"
 #include "common/record.h"
 #include "sandbox/tinyvm.h"
-
-/* Where a guest has its project. */
-#define GUEST_WORKSPACE "/workspace"
 
 struct texts {
 	const char **items;
@@ -33,7 +31,7 @@ struct spec {
 	const char *name, *image, *from, *kernel, *initrd, *cmdline, *cgroup;
 	uint64_t cpus, memory_bytes, disk_bytes, boot_timeout_ms, idle_pause_ms;
 	uint64_t start_mode; /* an enum start_mode */
-	struct texts disks, shares, hide, protect, unprotect;
+	struct texts disks, shares, hide, shadow, protect, unprotect;
 	bool rm, guest_pause;
 
 	/* Its network. */
@@ -47,16 +45,18 @@ struct spec {
 	struct texts env, added_env, fallback_env;
 	uint64_t window; /* the rows times 65536, plus the columns */
 	uint64_t timeout_ms, offset;
-	bool tty, detach, read_only, pid1;
+	bool tty, detach, read_only, pid1, detach_on_hangup;
 
 	/* Measuring. */
 	const char *console, *timeline, *dump_dtb;
 	bool initcalls, until_marker;
 
 	/* A project. */
-	const char *profile;
-	struct texts secrets_if_set, endpoints;
-	bool workspace, per_project, forget, git_identity, allow_mirrors;
+	const char *profile, *project, *git_excludes, *login_variable, *set_up;
+	uint64_t checkpoint_bytes;
+	struct texts secrets_if_set, endpoints, branch_bases, login_files;
+	bool workspace, branch, per_project, forget, git_identity, allow_mirrors, allow_packages;
+	bool shared_login;
 
 	/* An import. */
 	const char *tag;

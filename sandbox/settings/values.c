@@ -129,6 +129,13 @@ int value_disk_size(struct value *value, struct error *err)
 	return size_up_to(value, MAX_ROOT_BYTES, "64M to 4T", err);
 }
 
+int value_checkpoint(struct value *value, struct error *err)
+{
+	return strcmp(value->text, "none")
+		       ? size_up_to(value, MAX_ROOT_BYTES, "64M to 4T, or none", err)
+		       : 0;
+}
+
 int value_duration(struct value *value, struct error *err)
 {
 	static const struct unit units[] = {

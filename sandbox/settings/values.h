@@ -26,7 +26,7 @@ value_parser value_switch, value_cpus, value_memory, value_duration, value_port,
 	value_path, value_output, value_disk, value_image, value_kernel, value_env, value_workdir,
 	value_net, value_address, value_address_with_prefix, value_window, value_keys, value_line,
 	value_share, value_rule, value_secret, value_endpoint, value_publish, value_disk_size,
-	value_offset, value_start_mode;
+	value_offset, value_start_mode, value_checkpoint;
 
 /* The parts of HOST_DIR:GUEST_DIR[:ro]. `guest` is NULL if it has no such form. */
 struct share {

@@ -39,6 +39,9 @@ static bool decode(uint16_t type, struct reader *payload, tinyvm_event *event)
 		event->flags = reader_u32(payload) & AGENT_TTY ? TINYVM_ON_TERMINAL : 0;
 	} else if (type == LINK_SESSION_OUTPUT) {
 		event->type = reader_u8(payload) == STDERR_FILENO ? TINYVM_STDERR : TINYVM_STDOUT;
+	} else if (type == LINK_SESSION_RESIZED) {
+		event->type = TINYVM_RESIZED;
+		payload->failed |= payload->size_bytes != 2 * sizeof(uint16_t);
 	} else if (type == LINK_SESSION_ENDED) {
 		journal_read_exit(payload, event);
 	} else if (type != LINK_SESSION_SKIPPED && !from_host) {
@@ -84,6 +87,7 @@ static bool looks_like_entry(const uint8_t *data, size_t size_bytes)
 	uint32_t payload_bytes = reader_u32(&fields);
 	uint16_t type = reader_u16(&fields), version = reader_u16(&fields);
 	bool is_known = type == JOURNAL_REMARK || type == JOURNAL_NETWORK ||
+			type == LINK_SESSION_RESIZED ||
 			(type >= LINK_SESSION_STARTED && type <= LINK_SESSION_ENDED);
 
 	if (version != FRAME_VERSION || !is_known ||

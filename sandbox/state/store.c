@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "common/dir.h"
 #include "common/io.h"
 
 #define LOCK_FILE "lock"
@@ -76,6 +77,17 @@ int store_report_missing(const struct store *store, struct error *err)
 		  store->is_snapshot ? "snapshot" : "sandbox", store->name);
 	return error_for_command(err, "`tinyvm %sls` lists them",
 				 store->is_snapshot ? "snapshot " : "");
+}
+
+int store_open(const struct store *store, struct error *err)
+{
+	char path[PATH_MAX];
+	int fd = open(store_path(store, "", path), DIRECTORY_FLAGS);
+
+	if (fd < 0)
+		return errno == ENOENT ? store_report_missing(store, err)
+				       : error_sys(err, "cannot open %s", path);
+	return fd;
 }
 
 int store_open_area(const struct store *store, const char *area, struct error *err)
@@ -216,7 +228,7 @@ int store_empty(const struct claim *claim, struct error *err)
 		/* What NFS has renamed to .nfs* goes by itself, when its last user closes it. */
 		if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
 		    strncmp(name, ".nfs", strlen(".nfs")) != 0 && strcmp(name, LOCK_FILE) != 0 &&
-		    unlinkat(claim->dir_fd, name, 0) < 0)
+		    dir_delete(claim->dir_fd, name) < 0)
 			result = error_sys(err, "cannot delete the sandbox's %s", name);
 	}
 	if (dir)
@@ -326,13 +338,11 @@ int store_write_record(int dir_fd, const char *file, const struct record *record
 	return -1;
 }
 
-int store_read_record(const struct store *store, const char *file, struct record *record,
-		      struct error *err)
+static int read_record(int dir_fd, const char *path, struct record *record, struct error *err)
 {
-	char path[PATH_MAX];
 	AUTO_BUF struct buf bytes = {0};
 
-	if (io_read_file(AT_FDCWD, store_path(store, file, path), MAX_RECORD_BYTES, &bytes) < 0)
+	if (io_read_file(dir_fd, path, MAX_RECORD_BYTES, &bytes) < 0)
 		return error_sys(err, "cannot read %s", path);
 	struct reader fields = {.data = buf_data(&bytes), .size_bytes = buf_size(&bytes)};
 	const char *magic = reader_bytes(&fields, RECORD_MAGIC_BYTES);
@@ -342,13 +352,28 @@ int store_read_record(const struct store *store, const char *file, struct record
 	if (ours && version != RECORD_VERSION)
 		return error_set(err, ENOTSUP, "%s has format version %u; use a newer tinyvm", path,
 				 version);
-	if (!ours || size_bytes != fields.size_bytes || !record_add_all(record, "", fields)) {
-		error_set(err, EINVAL, "%s is damaged; restore it, or remove '%s'", path,
-			  store->name);
-		return error_for_command(err, "restore it, or `tinyvm %srm %s`",
-					 store->is_snapshot ? "snapshot " : "", store->name);
-	}
+	if (!ours || size_bytes != fields.size_bytes || !record_add_all(record, "", fields))
+		return error_set(err, EINVAL, "%s is damaged", path);
 	return 0;
+}
+
+int store_read_record_at(int dir_fd, const char *file, struct record *record)
+{
+	return read_record(dir_fd, file, record, &(struct error){0});
+}
+
+int store_read_record(const struct store *store, const char *file, struct record *record,
+		      struct error *err)
+{
+	char path[PATH_MAX];
+
+	if (read_record(AT_FDCWD, store_path(store, file, path), record, err) == 0)
+		return 0;
+	if (err->code != EINVAL)
+		return -1;
+	error_set(err, EINVAL, "%s is damaged; restore it, or remove '%s'", path, store->name);
+	return error_for_command(err, "restore it, or `tinyvm %srm %s`",
+				 store->is_snapshot ? "snapshot " : "", store->name);
 }
 
 int store_socket(int dir_fd, const char *file, bool listening, int type_flags)

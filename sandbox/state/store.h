@@ -8,6 +8,7 @@
 
 #include <limits.h>
 
+#include "common/checkpoint.h"
 #include "common/record.h"
 #include "sandbox/settings/values.h"
 
@@ -15,6 +16,9 @@
 #define STORE_SNAPSHOTS "snapshots"
 #define STORE_BASES "bases"
 #define STORE_TEMPLATES "templates"
+#define STORE_LOGINS "logins"
+#define STORE_PACKAGE_HOSTS "package-hosts"
+#define STORE_SCRATCH "scratch"
 
 /* In a sandbox's directory. */
 #define STORE_SOCKET "control.sock"
@@ -23,6 +27,10 @@
 		      */
 #define STORE_SETTINGS "settings"
 #define STORE_CHOICES "choices"
+#define STORE_CHECKPOINTS "checkpoints"
+#define STORE_SHADOWS CHECKPOINT_SHADOWS
+#define STORE_PULLED "pulled"
+#define STORE_UNFILLED "unfilled"
 #define STORE_OUTCOME "outcome"
 #define STORE_BASE "base.img"
 #define STORE_FROZEN "frozen"
@@ -67,6 +75,8 @@ struct store store_sibling(const struct store *home, const char *name, bool is_s
 int store_list(const struct store *area, struct record *names, struct error *err);
 /* The sandbox's directory, or a file in it. */
 const char *store_path(const struct store *store, const char *file, char path[PATH_MAX]);
+/* Opens the sandbox's directory, without its lock. */
+int store_open(const struct store *store, struct error *err);
 /* Opens, making it if need be, a directory of the home. Returns the descriptor. */
 int store_open_area(const struct store *store, const char *area, struct error *err);
 
@@ -102,6 +112,8 @@ int store_write_record(int dir_fd, const char *file, const struct record *record
 void store_reserve_record(int dir_fd, const char *file);
 int store_read_record(const struct store *store, const char *file, struct record *record,
 		      struct error *err);
+/* The same for a cache, whose failures need no words. */
+int store_read_record_at(int dir_fd, const char *file, struct record *record);
 
 /* Connects a new socket to the directory's socket of that name, or binds it. Sets errno. */
 int store_socket(int dir_fd, const char *file, bool listening, int type_flags);

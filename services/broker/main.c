@@ -105,14 +105,14 @@ static int start(struct broker *broker, char **words, struct error *err)
 
 static int announce(struct broker *broker, struct error *err)
 {
-	char variable[RULE_VARIABLE_BYTES + SECRET_PLACEHOLDER_BYTES];
+	char variable[RULE_VARIABLE_BYTES + SECRET_LOOKALIKE_BYTES];
 	AUTO_BUF struct buf pem = {0};
 
 	for (size_t i = 0; i < broker->secrets.count; i++) {
 		const struct secret *secret = &broker->secrets.list[i];
 
 		snprintf(variable, sizeof(variable), "%s=%s", secret->binding.variable,
-			 secret->placeholder);
+			 *secret->lookalike ? secret->lookalike : secret->placeholder);
 		report_send(&broker->report, BROKER_ENV, variable);
 	}
 	if (broker->secrets.count) {

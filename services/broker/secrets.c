@@ -10,6 +10,29 @@
 
 #define PREFIX "tinyvm-placeholder-"
 #define PLACEHOLDER_LENGTH (SECRET_PLACEHOLDER_BYTES - 1)
+/* Where a fine-grained GitHub token has its second underscore. */
+#define FINE_GRAINED_JOINT 33
+
+/* GitHub's clients tell the kinds of token apart by their start and their length. */
+static void make_lookalike(struct secret *secret)
+{
+	static const char *const starts[] = {"github_pat_", "ghp_", "gho_", "ghu_", "ghs_"};
+	const char *digits = secret->placeholder + strlen(PREFIX);
+	size_t length = strlen(secret->value);
+
+	for (size_t i = 0; i < ARRAY_SIZE(starts); i++) {
+		size_t kept = strlen(starts[i]);
+
+		if (strncmp(secret->value, starts[i], kept) != 0 ||
+		    length < kept + strlen(digits) || length >= sizeof(secret->lookalike))
+			continue;
+		memcpy(secret->lookalike, starts[i], kept);
+		for (size_t at = kept; at < length; at++)
+			secret->lookalike[at] = digits[(at - kept) % strlen(digits)];
+		if (!i)
+			secret->lookalike[FINE_GRAINED_JOINT] = '_';
+	}
+}
 
 /* It depends on the sandbox and the name alone, so it outlasts a restart and a new value. */
 static int make_placeholder(struct secret *secret, const uint8_t *seed, struct error *err)
@@ -24,6 +47,7 @@ static int make_placeholder(struct secret *secret, const uint8_t *seed, struct e
 	memcpy(secret->placeholder, PREFIX, length);
 	for (size_t i = 0; length < PLACEHOLDER_LENGTH; i++, length += 2)
 		snprintf(secret->placeholder + length, 3, "%02x", digest[i]);
+	make_lookalike(secret);
 	return 0;
 }
 
@@ -88,12 +112,24 @@ secret_set secrets_bound_to(const struct secrets *secrets, const struct destinat
 	return bound;
 }
 
-static int find_placeholder(const struct secrets *secrets, secret_set bound, const char *text,
-			    size_t size_bytes)
+/* Its length, if the text starts with it; or 0. */
+static size_t match(const char *placeholder, const char *text, size_t size_bytes)
 {
-	for (size_t i = 0; size_bytes >= PLACEHOLDER_LENGTH && i < secrets->count; i++) {
+	size_t length = *placeholder == *text ? strlen(placeholder) : 0;
+
+	return length <= size_bytes && !memcmp(text, placeholder, length) ? length : 0;
+}
+
+/* A guest that was saved before it got the lookalike still has the other. */
+static int find_placeholder(const struct secrets *secrets, secret_set bound, const char *text,
+			    size_t size_bytes, size_t *length)
+{
+	for (size_t i = 0; i < secrets->count; i++) {
+		const struct secret *secret = &secrets->list[i];
+
 		if (bound & 1U << i &&
-		    memcmp(text, secrets->list[i].placeholder, PLACEHOLDER_LENGTH) == 0)
+		    (*length = match(secret->placeholder, text, size_bytes)
+				       ?: match(secret->lookalike, text, size_bytes)))
 			return (int)i;
 	}
 	return -1;
@@ -106,7 +142,8 @@ secret_set secrets_swap(const struct secrets *secrets, secret_set bound, const v
 	secret_set met = 0;
 
 	for (size_t at = 0; at < size_bytes && buf_size(out) <= max_bytes;) {
-		int index = find_placeholder(secrets, bound, bytes + at, size_bytes - at);
+		size_t length = 0;
+		int index = find_placeholder(secrets, bound, bytes + at, size_bytes - at, &length);
 
 		if (index < 0) {
 			buf_put(out, bytes + at++, 1);
@@ -114,7 +151,7 @@ secret_set secrets_swap(const struct secrets *secrets, secret_set bound, const v
 		}
 		buf_put(out, secrets->list[index].value, strlen(secrets->list[index].value));
 		met |= 1U << index;
-		at += PLACEHOLDER_LENGTH;
+		at += length;
 	}
 	return met;
 }

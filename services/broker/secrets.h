@@ -7,10 +7,13 @@
 #define SECRETS_MAX 32
 #define SECRET_MAX_BYTES (8 * KIB)
 #define SECRET_PLACEHOLDER_BYTES sizeof("tinyvm-placeholder-0123456789abcdef0123456789abcdef")
+#define SECRET_LOOKALIKE_BYTES 256
 
 struct secret {
 	struct rule_binding binding;
 	char placeholder[SECRET_PLACEHOLDER_BYTES];
+	/* For a value whose shape clients check, a second placeholder of that shape; or "". */
+	char lookalike[SECRET_LOOKALIKE_BYTES];
 	const char *value;
 };
 

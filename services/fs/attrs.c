@@ -7,6 +7,8 @@
 #include "services/fs/endpoints.h"
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
+#include "services/fs/recorder.h"
+#include "services/fs/shadows.h"
 
 /* The guest sees one device, so inode numbers from the host's others are set apart. */
 static uint64_t guest_inode(const struct fs_server *server, const struct stat *st)
@@ -79,6 +81,7 @@ struct fs_node *fs_enter(struct fs_request *request, const char *name, const str
 	fs_cache_note_name(node);
 	node->type = st->st_mode & S_IFMT;
 	node->lookups++;
+	fs_host_changes_watch(request->server, node);
 	if (st->st_nlink > 1)
 		fs_endpoint_note_link(request->server, node, st);
 	describe_entry(request, node, st, entry);
@@ -117,6 +120,7 @@ static int lookup_share(struct fs_request *request)
 			continue;
 		if (fstat(share->fd, &st) < 0)
 			return -errno;
+		fs_host_changes_watch(request->server, &share->top);
 		describe_entry(request, &share->top, &st, &entry);
 		return fs_reply(request, &entry, sizeof(entry));
 	}
@@ -260,15 +264,26 @@ int fs_op_setattr(struct fs_request *request)
 	int result;
 
 	/* So `chown -R` passes over protected files too. */
-	if (!(request->in.setattr.valid & effective))
+	if (!(request->in.setattr.valid & effective) || fs_is_nudge(request))
 		return fs_op_getattr(request);
-	if (handle)
-		return handle->change_verdict ?: set_attrs(request, handle->fd);
+	if (handle && handle->change_verdict != FS_NEEDS_SHADOW)
+		return handle->change_verdict ?: fs_record_node(request->server, request->node)
+					      ?: set_attrs(request, handle->fd);
 	fd = fs_node_pin(request->server, request->node, &place, &st);
 	if (fd < 0)
 		return fd;
 	result = fs_place_check_change(&place, request->node->type);
-	return result < 0 ? result : set_attrs(request, fd);
+	/* A directory that both sides have keeps the host's attributes. */
+	if (result == FS_NEEDS_SHADOW && S_ISDIR(st.st_mode))
+		return fs_op_getattr(request);
+	if (result == FS_NEEDS_SHADOW) {
+		close_fd(&fd);
+		fd = fs_shadow_copy_up(&place, request->node) ?: fs_place_open(&place, O_PATH, 0);
+		result = MIN(fd, 0);
+	}
+	request->in.setattr.mode = fs_place_mode(&place, st.st_mode, request->in.setattr.mode);
+	handle = usable_handle(request->node);
+	return result ?: fs_record(&place) ?: set_attrs(request, handle ? handle->fd : fd);
 }
 
 int fs_op_readlink(struct fs_request *request)

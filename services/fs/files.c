@@ -5,6 +5,8 @@
 #include "services/fs/cache.h"
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
+#include "services/fs/recorder.h"
+#include "services/fs/shadows.h"
 
 /* The headers of Linux before 5.16 lack it. It is the guest's kernel that has to know it. */
 #ifndef FOPEN_NOFLUSH
@@ -26,32 +28,51 @@ static bool is_open_and_unlinked(const struct fs_node *node, struct stat *st)
 	return node->unlinked && node->handles && fstat(node->handles->fd, st) == 0;
 }
 
+/* Returns an O_PATH descriptor for the file to open, which for writing may be a new shadow. */
+static int pin_file(struct fs_request *request, int flags, struct stat *st, int *verdict)
+{
+	struct fs_place place;
+	AUTO_CLOSE int pinned = fs_node_pin(request->server, request->node, &place, st);
+
+	if (pinned < 0)
+		return pinned;
+	*verdict = fs_place_check_change(&place, S_IFREG);
+	if (flags == O_RDONLY || !S_ISREG(st->st_mode))
+		return take_fd(&pinned);
+	if (*verdict != FS_NEEDS_SHADOW)
+		return *verdict ?: fs_record(&place) ?: take_fd(&pinned);
+	*verdict = fs_shadow_copy_up(&place, request->node);
+	fs_cache_note_write(request->node);
+	return *verdict ?: fs_node_pin(request->server, request->node, &place, st);
+}
+
 int fs_op_open(struct fs_request *request)
 {
-	int flags = (int)(request->in.open.flags & (O_ACCMODE | O_TRUNC));
+	int flags = fs_is_nudge(request) ? O_RDONLY
+					 : (int)(request->in.open.flags & (O_ACCMODE | O_TRUNC));
 	struct fs_server *server = request->server;
 	struct fs_node *node = request->node;
 	AUTO_CLOSE int pinned = -1;
 	AUTO_CLOSE int fd = -1;
-	const struct fs_handle *handle;
-	struct fs_place place;
+	struct fs_handle *handle;
 	struct stat st;
-	int verdict, cache_flags;
+	int verdict = 0, cache_flags;
 
 	if (fs_handles_full(server))
 		return -ENFILE;
 	if (is_open_and_unlinked(node, &st)) {
 		verdict = node->handles->change_verdict;
 	} else {
-		pinned = fs_node_pin(server, node, &place, &st);
+		pinned = pin_file(request, flags, &st, &verdict);
 		if (pinned < 0)
 			return pinned;
-		verdict = fs_place_check_change(&place, S_IFREG);
 	}
 	if (flags != O_RDONLY && verdict < 0)
 		return verdict;
-	if (flags & O_TRUNC)
+	if (flags & O_TRUNC) {
 		fs_cache_note_write(node);
+		fs_host_changes_ignore(server, node->parent, node->name);
+	}
 	cache_flags = fs_cache_open(request, &st);
 	if (cache_flags < 0)
 		return cache_flags;
@@ -61,7 +82,10 @@ int fs_op_open(struct fs_request *request)
 		return fd;
 	}
 	handle = fs_handle_add(server, node, &fd, &st, verdict);
-	return handle ? reply_open(request, handle, cache_flags) : -ENOMEM;
+	if (!handle)
+		return -ENOMEM;
+	handle->writes = flags != O_RDONLY;
+	return reply_open(request, handle, cache_flags);
 }
 
 int fs_op_create(struct fs_request *request)
@@ -69,20 +93,19 @@ int fs_op_create(struct fs_request *request)
 	const struct fuse_create_in *in = &request->in.create;
 	struct fs_server *server = request->server;
 	AUTO_CLOSE int fd = -1;
-	const struct fs_handle *handle;
+	struct fs_handle *handle;
 	struct fuse_entry_out entry;
 	struct fs_place place;
 	struct fs_node *node;
 	struct stat st;
-	int result = fs_place_find(server, request->node, request->name, 0, &place)
-			     ?: fs_place_check_change(&place, S_IFREG);
 
-	if (result < 0)
-		return result;
 	if (fs_handles_full(server))
 		return -ENFILE;
-	fd = fs_place_open(&place, (int)(in->flags & O_ACCMODE) | O_CREAT | O_EXCL,
-			   fs_safe_mode(S_IFREG, in->mode));
+	fd = fs_place_find(server, request->node, request->name, 0, &place)
+		     ?: fs_shadow_prepare_new(&place, S_IFREG)
+		     ?: fs_record(&place)
+		     ?: fs_place_open(&place, (int)(in->flags & O_ACCMODE) | O_CREAT | O_EXCL,
+				      fs_place_mode(&place, S_IFREG, in->mode));
 	/* The host made the file since the guest looked. Its retry will be a plain open. */
 	if (fd == -EEXIST && !(in->flags & O_EXCL))
 		return -ESTALE;
@@ -98,6 +121,7 @@ int fs_op_create(struct fs_request *request)
 		fs_node_forget(&server->nodes, node, 1);
 		return -ENOMEM;
 	}
+	handle->writes = true;
 	fs_reply(request, &entry, sizeof(entry));
 	return reply_open(request, handle, 0);
 }
@@ -148,6 +172,8 @@ int fs_op_fallocate(struct fs_request *request)
 	if (in->mode &
 	    ~(uint32_t)(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
 		return -EOPNOTSUPP;
+	if (request->handle->change_verdict < 0)
+		return request->handle->change_verdict;
 	fs_cache_note_write(request->handle->node);
 	return fs_result(fallocate(request->handle->fd, (int)in->mode, (off_t)in->offset,
 				   (off_t)in->length));
@@ -169,6 +195,8 @@ int fs_op_lseek(struct fs_request *request)
 
 int fs_op_release(struct fs_request *request)
 {
+	if (request->handle->writes)
+		fs_record_close(request->server, request->handle->node);
 	fs_handle_close(request->server, request->handle);
 	return 0;
 }

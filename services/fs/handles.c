@@ -30,6 +30,7 @@ static void free_handle(void *object)
 
 	close_fd(&handle->fd);
 	free(handle->listing);
+	buf_free(&handle->merged_names);
 	free(handle);
 }
 

@@ -11,9 +11,11 @@ struct fs_handle {
 	dev_t device;
 	ino_t inode;
 	int change_verdict; /* 0 or a negative errno value, as of the open: the name may go */
+	bool writes;
 	struct fs_node *node;
 	struct fs_handle *next; /* of the same node */
 	struct fs_listing *listing;
+	struct buf merged_names; /* of a directory that has shadows */
 };
 
 static inline bool fs_handles_full(const struct fs_server *server)

@@ -9,6 +9,7 @@
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
 #include "services/fs/request.h"
+#include "services/fs/shadows.h"
 
 /* Entries read from the host and not yet sent, since seeking back to them is slow. */
 struct fs_listing {
@@ -127,6 +128,49 @@ static int list(struct fs_request *request, const struct fs_match *match)
 	}
 }
 
+static int note_child(void *context, const struct fs_place *child)
+{
+	struct buf *names = context;
+
+	if (!fs_place_is_hidden(child))
+		buf_put_string(names, child->name);
+	return names->failed ? -ENOMEM : 0;
+}
+
+/* The names of both sides are gathered at the start, and an offset is a place among them. */
+static int list_with_shadows(struct fs_request *request, const struct fs_place *place)
+{
+	struct buf *names = &request->handle->merged_names;
+	uint64_t at = request->in.read.offset;
+	int result = 0;
+
+	if (!at || !buf_size(names)) {
+		buf_free(names);
+		buf_put(names, ".\0..", sizeof(".\0.."));
+		result = fs_shadow_each_child(place, note_child, names);
+	}
+	while (result == 0 && at < buf_size(names)) {
+		const char *name = (const char *)buf_data(names) + at;
+		bool is_dot = !strcmp(name, ".") || !strcmp(name, "..");
+		struct stat st = {.st_ino = FUSE_ROOT_ID, .st_mode = S_IFDIR};
+		struct fs_place child;
+
+		at += strlen(name) + 1;
+		/* The guest may have made the offset up, and so the name too. */
+		if (!is_dot &&
+		    (fs_check_name(name) < 0 ||
+		     fs_place_find(request->server, request->node, name, 0, &child) < 0 ||
+		     fs_place_is_hidden(&child) || fs_place_stat(&child, &st) < 0))
+			continue;
+		struct fuse_dirent dirent = {st.st_ino, at, 0, IFTODT(st.st_mode)};
+		AUTO_CLOSE int dir_fd = is_dot ? -1 : fs_place_open_parent(&child);
+
+		if (!put_entry(request, &dirent, name, dir_fd))
+			break;
+	}
+	return result;
+}
+
 int fs_op_readdir(struct fs_request *request)
 {
 	const struct fuse_read_in *in = &request->in.read;
@@ -145,22 +189,30 @@ int fs_op_readdir(struct fs_request *request)
 	listing = request->handle->listing;
 	if (!listing)
 		return -ENOTDIR;
+	if (listing->exhausted && in->offset && in->offset == listing->offset)
+		return 0;
+
+	/* The host may have moved the directory out of the share, or to where it is hidden. */
+	pinned = fs_node_pin(request->server, request->node, &place, &st);
+	if (pinned < 0)
+		return pinned == -ESTALE ? -ENOENT : pinned;
+	/* The two ways count offsets differently, so a listing ends in the way that it began. */
+	if (in->offset && listing->moved ? buf_size(&request->handle->merged_names) > 0
+					 : fs_shadow_has_entry(&place)) {
+		listing->moved = true;
+		listing->exhausted = false;
+		return list_with_shadows(request, &place);
+	}
+	buf_free(&request->handle->merged_names);
 	if (in->offset != listing->offset || in->offset == 0) {
 		if ((listing->moved || in->offset) &&
 		    lseek(request->handle->fd, (off_t)in->offset, SEEK_SET) < 0)
 			return -errno;
 		listing->offset = in->offset;
 		listing->next = listing->end;
-	} else if (listing->exhausted) {
-		return 0;
 	}
 	listing->moved = true;
 	listing->exhausted = false;
-
-	/* The host may have moved the directory out of the share, or to where it is hidden. */
-	pinned = fs_node_pin(request->server, request->node, &place, &st);
-	if (pinned < 0)
-		return pinned == -ESTALE ? -ENOENT : pinned;
 	match = fs_place_match(&place);
 	return list(request, &match);
 }

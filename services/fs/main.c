@@ -10,7 +10,7 @@
 static int confine_to_shares(struct fs_server *server, struct error *err)
 {
 	struct confine_limit limit = {RLIMIT_NOFILE, FS_MAX_HANDLES + FS_RESERVED_FDS};
-	struct confine_path paths[FS_MAX_SHARES];
+	struct confine_path paths[FS_MAX_SHARES + 1];
 	struct confinement confinement = {
 		.name = FS_PROGRAM,
 		.filter = &syscall_filter,
@@ -31,6 +31,9 @@ static int confine_to_shares(struct fs_server *server, struct error *err)
 	for (size_t i = 0; i < server->share_count; i++)
 		paths[i] = (struct confine_path){.fd = server->shares[i].fd,
 						 .writable = !server->shares[i].read_only};
+	if (server->shadows_fd >= 0)
+		paths[confinement.path_count++] =
+			(struct confine_path){.fd = server->shadows_fd, .writable = true};
 	return confine(&confinement, err);
 }
 

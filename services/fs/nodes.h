@@ -22,6 +22,7 @@ struct fs_node {
 	bool unlinked; /* by the guest, which therefore has no path to it cached */
 	/* A directory that the guest has made, or a worktree that it has unlocked. */
 	bool is_guests_own;
+	bool is_watched; /* see host_changes.h */
 
 	/* What the guest has cached, kept by cache.c. */
 	uint64_t attr_stamp, data_stamp;

@@ -3,9 +3,36 @@
 
 #include <string.h>
 
-static bool is_share(const char *option)
+static const struct share_option {
+	const char *name;
+	bool read_only;
+	enum fs_guards guards;
+} share_options[] = {
+	{"--share", false, FS_GUARDS_PROTECT},
+	{"--share-ro", true, FS_GUARDS_PROTECT},
+	{"--share-project", false, FS_GUARDS_SHADOW},
+	{"--share-open", false, FS_GUARDS_OFF},
+};
+
+static const struct share_option *find_share_option(const char *option)
 {
-	return !strcmp(option, "--share") || !strcmp(option, "--share-ro");
+	for (size_t i = 0; i < ARRAY_SIZE(share_options); i++) {
+		if (!strcmp(option, share_options[i].name))
+			return &share_options[i];
+	}
+	return NULL;
+}
+
+/* Where the descriptor that this option gives is kept, or NULL. */
+static int *find_descriptor(struct fs_server *server, const char *option)
+{
+	if (!strcmp(option, "--handover"))
+		return &server->handover_fd;
+	if (!strcmp(option, "--shadows"))
+		return &server->shadows_fd;
+	if (!strcmp(option, "--checkpoint"))
+		return &server->checkpoint.fd;
+	return strcmp(option, "--changes") ? NULL : &server->host_changes.report_fd;
 }
 
 static int add_rule(struct fs_server *server, const char *option, const char *pattern,
@@ -15,6 +42,7 @@ static int add_rule(struct fs_server *server, const char *option, const char *pa
 		[FS_HIDE] = "--hide",
 		[FS_PROTECT] = "--protect",
 		[FS_UNPROTECT] = "--unprotect",
+		[FS_SHADOW] = "--shadow",
 	};
 
 	for (enum fs_rule_kind kind = 0; kind < ARRAY_SIZE(options); kind++) {
@@ -30,21 +58,32 @@ static int add_rule(struct fs_server *server, const char *option, const char *pa
 int fs_options_apply(struct fs_server *server, char *const *arguments, int first_share_fd,
 		     struct error *err)
 {
+	struct checkpoint *checkpoint = &server->checkpoint;
 	int fd = first_share_fd;
 
 	for (char *const *pair = arguments; pair[0]; pair += 2) {
+		int *descriptor = find_descriptor(server, pair[0]);
+
 		if (!pair[1])
 			return error_set(err, EINVAL, "%s needs a value", pair[0]);
-		if (!strcmp(pair[0], "--handover"))
-			server->handover_fd = (int)strtol(pair[1], NULL, 10);
-		else if (!is_share(pair[0]) && add_rule(server, pair[0], pair[1], err) < 0)
+		if (descriptor)
+			*descriptor = (int)strtol(pair[1], NULL, 10);
+		else if (!strcmp(pair[0], "--checkpoint-bytes"))
+			checkpoint->limit_bytes = strtoull(pair[1], NULL, 10);
+		else if (!find_share_option(pair[0]) && add_rule(server, pair[0], pair[1], err) < 0)
 			return -1;
 	}
+	/* A server that died may have left half an entry. */
+	if (checkpoint->fd >= 0 &&
+	    (checkpoint_load(checkpoint, checkpoint->fd, checkpoint->limit_bytes) < 0 ||
+	     (checkpoint->size_bytes &&
+	      ftruncate(checkpoint->fd, (off_t)checkpoint->size_bytes) < 0)))
+		return error_sys(err, "cannot go on with the checkpoint");
 	for (char *const *pair = arguments; pair[0]; pair += 2) {
-		bool read_only = !strcmp(pair[0], "--share-ro");
+		const struct share_option *share = find_share_option(pair[0]);
 
-		if (is_share(pair[0]) &&
-		    fs_server_add_share(server, fd++, pair[1], read_only, err) < 0)
+		if (share && fs_server_add_share(server, fd++, pair[1], share->read_only,
+						 share->guards, err) < 0)
 			return -1;
 	}
 	if (!server->share_count)

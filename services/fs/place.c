@@ -3,12 +3,14 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <linux/openat2.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 
+#include "common/dir.h"
 #include "services/fs/handles.h"
+#include "services/fs/request.h"
+#include "services/fs/shadows.h"
 #include "services/fs/worktrees.h"
 
 #define FD_NAME_BYTES 12
@@ -35,7 +37,8 @@ int fs_place_find(struct fs_server *server, const struct fs_node *node, const ch
 	char *limit = server->paths[buffer];
 	char *end = limit + FS_MAX_PATH_BYTES - 1;
 
-	*place = (struct fs_place){server, node->share, end, end, name ? node : node->parent};
+	*place = (struct fs_place){server, node->share, end, end,
+				   .directory = name ? node : node->parent};
 	if (!node->share)
 		return -EROFS;
 	if (name)
@@ -45,7 +48,22 @@ int fs_place_find(struct fs_server *server, const struct fs_node *node, const ch
 			return -ENAMETOOLONG;
 	if (node != &place->share->top || (!name && fs_place_is_hidden(place)))
 		return -ESTALE;
+	fs_shadow_resolve(place);
 	return 0;
+}
+
+char *fs_place_child(const struct fs_place *parent, const char *name, struct fs_place *child)
+{
+	*child = (struct fs_place){parent->server, parent->share, .is_shadow = parent->is_shadow};
+	if (asprintf(&child->path, "%s%s%s", parent->path, *parent->path ? "/" : "", name) < 0)
+		return NULL;
+	child->name = basename(child->path);
+	return child->path;
+}
+
+static int top_of(const struct fs_place *place)
+{
+	return place->is_shadow ? place->share->shadow_fd : place->share->fd;
 }
 
 struct fs_match fs_place_match(const struct fs_place *place)
@@ -67,24 +85,26 @@ int fs_place_check_change(const struct fs_place *place, mode_t type)
 
 	if (place->share->read_only)
 		return -EROFS;
-	if (S_ISCHR(type) || S_ISBLK(type))
+	if (S_ISCHR(type) || S_ISBLK(type) || !fs_match_allows(&place->server->rules, &match, type))
 		return -EPERM;
-	return fs_match_allows(&place->server->rules, &match, type) ? 0 : -EPERM;
+	return !place->is_shadow && fs_match_shadows(&place->server->rules, &match, type)
+		       ? FS_NEEDS_SHADOW
+		       : 0;
+}
+
+mode_t fs_place_mode(const struct fs_place *place, mode_t type, uint32_t mode)
+{
+	return fs_safe_mode(type, mode) & (place->is_shadow ? ~(mode_t)S_ISVTX : ~(mode_t)0);
 }
 
 /* Opens the part of a path that lies before `end`. */
 static int open_part(int dir_fd, char *path, char *end, int flags, mode_t mode)
 {
-	struct open_how how = {
-		.flags = (unsigned)(flags | O_CLOEXEC),
-		.mode = mode,
-		.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
-	};
 	char cut = *end;
 	int fd;
 
 	*end = '\0';
-	fd = (int)syscall(SYS_openat2, dir_fd, *path ? path : ".", &how, sizeof(how));
+	fd = dir_open_beneath(dir_fd, path, flags, mode);
 	*end = cut;
 	if (fd >= 0)
 		return fd;
@@ -95,7 +115,7 @@ static int open_part(int dir_fd, char *path, char *end, int flags, mode_t mode)
 static int open_beneath(const struct fs_place *place, char *end, int flags, mode_t mode)
 {
 	AUTO_CLOSE int midway = -1;
-	int dir_fd = place->share->fd;
+	int dir_fd = top_of(place);
 	char *path = place->path;
 
 	while (end - path >= PATH_MAX) {
@@ -113,6 +133,8 @@ static int open_beneath(const struct fs_place *place, char *end, int flags, mode
 
 int fs_place_open(const struct fs_place *place, int flags, mode_t mode)
 {
+	if (place->is_removed)
+		return -ENOENT;
 	int fd = open_beneath(place, strchr(place->path, '\0'), flags | O_NOFOLLOW, mode);
 
 	if (fd != -ENOENT || flags != O_PATH || !fs_worktree_lock_is_at(place))
@@ -133,10 +155,10 @@ int fs_place_stat(const struct fs_place *place, struct stat *st)
 	AUTO_CLOSE int fd = -1;
 
 	/* One name needs no walk. */
-	if (place->name == place->path) {
+	if (place->name == place->path && !place->is_removed) {
 		int flags = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
 
-		return fstatat(place->share->fd, place->name, st, flags) < 0 ? -errno : 0;
+		return fstatat(top_of(place), place->name, st, flags) < 0 ? -errno : 0;
 	}
 	fd = fs_place_open(place, O_PATH, 0);
 	if (fd < 0)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <fcntl.h>
 #include <linux/fuse.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -60,6 +61,15 @@ static inline int fs_reply(struct fs_request *request, const void *data, size_t 
 static inline int fs_result(long syscall_result)
 {
 	return syscall_result < 0 ? -errno : 0;
+}
+
+/* Whether init only wants an event raised in the guest: see FS_NUDGE_SECONDS. */
+static inline bool fs_is_nudge(const struct fs_request *request)
+{
+	if (request->header.opcode == FUSE_OPEN)
+		return (request->in.open.flags & FS_NUDGE_FLAGS) == FS_NUDGE_FLAGS;
+	return request->header.opcode == FUSE_SETATTR && request->in.setattr.valid & FATTR_MTIME &&
+	       request->in.setattr.mtime == FS_NUDGE_SECONDS;
 }
 
 /* NULL for an id that this server did not give out, or that the guest has forgotten. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "services/fs/handover.h"
+#include "services/fs/recorder.h"
 #include "services/fs/sender.h"
 #include "services/fs/table.h"
 
@@ -108,12 +109,14 @@ static int serve_one(struct fs_server *server, struct stream *stream)
 		return flush(stream) < 0 || fs_handover_write(server, &stream->in) < 0 ? -1 : 1;
 	request = (struct reader){.data = buf_data(&stream->in) + sizeof(frame),
 				  .size_bytes = frame.request_bytes};
+	pthread_mutex_lock(&server->lock);
 	if (frame.reply_room_bytes == FS_SAVE_TABLE)
 		result = save_table(server, stream);
 	else if (frame.reply_room_bytes == FS_RESTORE_TABLE)
 		fs_table_restore(server, request);
 	else
 		result = answer(server, stream, request, frame.reply_room_bytes);
+	pthread_mutex_unlock(&server->lock);
 	buf_consume(&stream->in, sizeof(frame) + frame.request_bytes);
 	return result;
 }
@@ -129,6 +132,9 @@ int fs_serve(struct fs_server *server, int socket_fd, struct error *err)
 		result = errno == EPIPE || errno == ECONNRESET
 				 ? 0
 				 : error_sys(err, "cannot serve the guest");
+	pthread_mutex_lock(&server->lock);
+	fs_record_finish(server);
+	pthread_mutex_unlock(&server->lock);
 	fs_await_syncs(&stream.sender);
 	buf_free(&stream.in);
 	buf_free(&stream.out);

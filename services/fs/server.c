@@ -1,12 +1,15 @@
 /* Sets the server up, checks the shape of each request, and hands it to its operation. */
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <sys/random.h>
 #include <sys/vfs.h>
 
 #include "services/fs/cache.h"
 #include "services/fs/handles.h"
 #include "services/fs/place.h"
+#include "services/fs/recorder.h"
+#include "services/fs/shadows.h"
 #include "services/fs/worktrees.h"
 
 #define FIRST_SHARE_ID (FUSE_ROOT_ID + 1)
@@ -31,7 +34,9 @@ struct fs_server *fs_server_new(struct error *err)
 	server->nodes.ids = (struct fs_ids){.limit = FS_MAX_NODES, .serial = seeds[0]};
 	server->nodes.hash_seed = seeds[1];
 	server->handles = (struct fs_ids){.limit = FS_MAX_HANDLES, .serial = seeds[2]};
-	server->handover_fd = -1;
+	server->handover_fd = server->shadows_fd = server->checkpoint.fd = -1;
+	server->host_changes.report_fd = server->host_changes.inotify_fd = -1;
+	pthread_mutex_init(&server->lock, NULL);
 	server->own_fds = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	server->worktree_lock_fd = server->own_fds < 0 ? -1 : fs_worktree_lock_create();
 	if (server->own_fds < 0)
@@ -57,6 +62,12 @@ static void forget_everything(struct fs_server *server)
 void fs_server_free(struct fs_server *server)
 {
 	forget_everything(server);
+	for (size_t i = 0; i < server->share_count; i++) {
+		close_fd(&server->shares[i].shadow_fd);
+		free(server->shares[i].shadow_root);
+	}
+	checkpoint_free(&server->checkpoint);
+	buf_free(&server->touched);
 	fs_rules_destroy(&server->rules);
 	close_fd(&server->own_fds);
 	close_fd(&server->worktree_lock_fd);
@@ -64,7 +75,7 @@ void fs_server_free(struct fs_server *server)
 }
 
 int fs_server_add_share(struct fs_server *server, int fd, const char *host_path, bool read_only,
-			struct error *err)
+			enum fs_guards guards, struct error *err)
 {
 	struct fs_share *share = &server->shares[server->share_count];
 	struct statfs fs;
@@ -89,6 +100,12 @@ int fs_server_add_share(struct fs_server *server, int fd, const char *host_path,
 		.top.share = share,
 		.top.type = S_IFDIR,
 	};
+	share->match.guards = guards;
+	fs_shadow_open(server, share);
+	if (asprintf(&share->shadow_root, CHECKPOINT_SHADOWS "%s", host_path) < 0) {
+		share->shadow_root = NULL;
+		return error_sys(err, "cannot share %s", host_path);
+	}
 	return 0;
 }
 
@@ -172,6 +189,7 @@ enum {
 	NODE = 1,   /* works on the header's node, for the header's user */
 	NAME = 2,   /* and on a name in it */
 	HANDLE = 4, /* works on a handle alone */
+	CHANGE = 8, /* changes what it works on */
 };
 
 #define IN(name) sizeof(struct fuse_##name##_in)
@@ -189,23 +207,23 @@ static const struct operation {
 	[FUSE_BATCH_FORGET] = {op_batch_forget, 0, IN(batch_forget), 0},
 	[FUSE_LOOKUP] = {fs_op_lookup, NODE | NAME, 0, OUT(entry)},
 	[FUSE_GETATTR] = {fs_op_getattr, NODE, IN(getattr), OUT(attr)},
-	[FUSE_SETATTR] = {fs_op_setattr, NODE, IN(setattr), OUT(attr)},
+	[FUSE_SETATTR] = {fs_op_setattr, NODE | CHANGE, IN(setattr), OUT(attr)},
 	[FUSE_READLINK] = {fs_op_readlink, NODE, 0, 1},
 	[FUSE_STATFS] = {fs_op_statfs, NODE, 0, OUT(statfs)},
-	[FUSE_MKNOD] = {fs_op_mknod, NODE | NAME, IN(mknod), OUT(entry)},
-	[FUSE_MKDIR] = {fs_op_mkdir, NODE | NAME, IN(mkdir), OUT(entry)},
-	[FUSE_SYMLINK] = {fs_op_symlink, NODE | NAME, 0, OUT(entry)},
-	[FUSE_LINK] = {fs_op_link, NODE | NAME, IN(link), OUT(entry)},
-	[FUSE_UNLINK] = {fs_op_remove, NODE | NAME, 0, 0},
-	[FUSE_RMDIR] = {fs_op_remove, NODE | NAME, 0, 0},
-	[FUSE_RENAME] = {fs_op_rename, NODE | NAME, IN(rename), 0},
-	[FUSE_RENAME2] = {fs_op_rename, NODE | NAME, IN(rename2), 0},
+	[FUSE_MKNOD] = {fs_op_mknod, NODE | NAME | CHANGE, IN(mknod), OUT(entry)},
+	[FUSE_MKDIR] = {fs_op_mkdir, NODE | NAME | CHANGE, IN(mkdir), OUT(entry)},
+	[FUSE_SYMLINK] = {fs_op_symlink, NODE | NAME | CHANGE, 0, OUT(entry)},
+	[FUSE_LINK] = {fs_op_link, NODE | NAME | CHANGE, IN(link), OUT(entry)},
+	[FUSE_UNLINK] = {fs_op_remove, NODE | NAME | CHANGE, 0, 0},
+	[FUSE_RMDIR] = {fs_op_remove, NODE | NAME | CHANGE, 0, 0},
+	[FUSE_RENAME] = {fs_op_rename, NODE | NAME | CHANGE, IN(rename), 0},
+	[FUSE_RENAME2] = {fs_op_rename, NODE | NAME | CHANGE, IN(rename2), 0},
 	[FUSE_OPEN] = {fs_op_open, NODE, IN(open), OUT(open)},
-	[FUSE_CREATE] = {fs_op_create, NODE | NAME, IN(create), OUT(entry) + OUT(open)},
+	[FUSE_CREATE] = {fs_op_create, NODE | NAME | CHANGE, IN(create), OUT(entry) + OUT(open)},
 	[FUSE_READ] = {fs_op_read, HANDLE, IN(read), 0},
-	[FUSE_WRITE] = {fs_op_write, HANDLE, IN(write), OUT(write)},
+	[FUSE_WRITE] = {fs_op_write, HANDLE | CHANGE, IN(write), OUT(write)},
 	[FUSE_FSYNC] = {fs_op_fsync, HANDLE, IN(fsync), 0},
-	[FUSE_FALLOCATE] = {fs_op_fallocate, HANDLE, IN(fallocate), 0},
+	[FUSE_FALLOCATE] = {fs_op_fallocate, HANDLE | CHANGE, IN(fallocate), 0},
 	[FUSE_LSEEK] = {fs_op_lseek, HANDLE, IN(lseek), OUT(lseek)},
 	[FUSE_RELEASE] = {fs_op_release, HANDLE, IN(release), 0},
 	[FUSE_OPENDIR] = {fs_op_opendir, NODE, IN(open), OUT(open)},
@@ -251,6 +269,7 @@ static int run_on_node(struct fs_request *request, const struct operation *opera
 		return result;
 	request->now_ns = now_ns();
 	fs_cache_note_caller(request);
+	fs_host_changes_watch(request->server, request->node);
 
 	/* The extra lookup keeps the node alive, whatever becomes of its children. */
 	request->node->lookups++;
@@ -261,6 +280,10 @@ static int run_on_node(struct fs_request *request, const struct operation *opera
 		request->rest = rest;
 		result = retry_as_root(request, operation);
 	}
+	if (result == 0 && operation->needs & CHANGE && request->name)
+		fs_host_changes_ignore(request->server, request->node, request->name);
+	else if (result == 0 && operation->needs & CHANGE && !fs_is_nudge(request))
+		fs_host_changes_ignore(request->server, request->node->parent, request->node->name);
 	fs_node_forget(&request->server->nodes, request->node, 1);
 	return result;
 }
@@ -288,6 +311,9 @@ static int dispatch(struct fs_request *request)
 		request->handle = fs_ids_find(&request->server->handles, request->in.fh);
 		if (!request->handle)
 			return -ESTALE;
+		if (operation->needs & CHANGE)
+			fs_host_changes_ignore(request->server, request->handle->node->parent,
+					       request->handle->node->name);
 	}
 	return operation->run(request);
 }
@@ -308,6 +334,9 @@ size_t fs_server_handle(struct fs_server *server, const void *request_data, size
 	server->hold_until_ns = 0;
 	server->due_sync.fd = -1;
 	header.error = dispatch(&request);
+	if (header.error == FS_NEEDS_SHADOW)
+		header.error = -EPERM;
+	fs_record_settle(server);
 	if (!answered)
 		return 0;
 	header.unique = request.header.unique;

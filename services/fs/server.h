@@ -1,8 +1,12 @@
-/* The file server: FUSE requests in, replies out, both in plain buffers. One thread uses it. */
+/* The file server: FUSE requests in, replies out, both in plain buffers. */
 #pragma once
 
+#include <pthread.h>
+
+#include "common/checkpoint.h"
 #include "common/fs_proto.h"
 #include "common/fs_rules.h"
+#include "services/fs/host_changes.h"
 #include "services/fs/nodes.h"
 
 #define FS_MAX_HANDLES 65536
@@ -18,6 +22,8 @@
 struct fs_share {
 	int fd;
 	const char *host_path;
+	int shadow_fd;	   /* the top of its shadows, or -1 while it has none */
+	char *shadow_root; /* what a checkpoint calls that */
 	dev_t device;
 	ino_t refused_inode; /* of what has taken its path, and will not be served */
 	bool read_only;
@@ -59,6 +65,11 @@ struct fs_server {
 	uint64_t next_look_ns;				/* at the shares' paths */
 	int own_fds;					/* /proc/self/fd */
 	int worktree_lock_fd;				/* see worktrees.h */
+	int shadows_fd;					/* of all shares, or -1 */
+	struct checkpoint checkpoint;			/* its descriptor is -1 if there is none */
+	struct buf touched;				/* see recorder.c */
+	struct fs_host_changes host_changes;
+	pthread_mutex_t lock; /* shared with the thread of host_changes.c */
 	/* The reply just made should not reach the guest before this now_ns(), or 0. */
 	uint64_t hold_until_ns;
 	/* The reply just made is that of a sync, which the caller has yet to carry out. */
@@ -72,7 +83,7 @@ void fs_server_free(struct fs_server *server);
 
 /* Add rules first. The descriptor and the path stay the caller's, and must outlive the server. */
 int fs_server_add_share(struct fs_server *server, int fd, const char *host_path, bool read_only,
-			struct error *err);
+			enum fs_guards guards, struct error *err);
 
 /*
  * Carries out one request, which may be any bytes, and returns the size of the reply. That is 0

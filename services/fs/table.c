@@ -17,11 +17,6 @@ static bool is_worth_saving(const struct fs_node *node)
 	       (node->handles || !(S_ISREG(node->type) || S_ISLNK(node->type)));
 }
 
-static uint64_t modified_ns(const struct stat *st)
-{
-	return (uint64_t)st->st_mtim.tv_sec * NS_PER_S + (uint64_t)st->st_mtim.tv_nsec;
-}
-
 void fs_table_save(const struct fs_server *server, struct buf *table)
 {
 	size_t limit = buf_size(table) + FS_MAX_TABLE_BYTES - MAX_NODE_RECORD_BYTES -
@@ -51,7 +46,7 @@ void fs_table_save(const struct fs_server *server, struct buf *table)
 		buf_put_u8(table, (uint8_t)(fcntl(handle->fd, F_GETFL) & O_ACCMODE));
 		buf_put_u64(table, st.st_ino);
 		buf_put_u64(table, (uint64_t)st.st_size);
-		buf_put_u64(table, modified_ns(&st));
+		buf_put_u64(table, timespec_ns(st.st_mtim));
 	}
 	buf_put_u64(table, END_OF_LIST);
 }
@@ -140,7 +135,7 @@ static void restore_handle(struct fs_server *server, uint64_t id, struct reader 
 	/* A faithful copy of a file will do, but a listing's offsets suit one directory only. */
 	if (handle && handle->inode != inode &&
 	    (handle->listing || fstat(handle->fd, &st) < 0 || (uint64_t)st.st_size != size_bytes ||
-	     modified_ns(&st) != then_ns)) {
+	     timespec_ns(st.st_mtim) != then_ns)) {
 		fs_handle_close(server, handle);
 		handle = NULL;
 	}
@@ -159,6 +154,12 @@ void fs_table_restore(struct fs_server *server, struct reader table)
 		make_node(server, &record);
 	while (read_node(&table, &record))
 		name_node(server, &record);
+	for (uint32_t slot = 0; slot < server->nodes.ids.used; slot++) {
+		if (server->nodes.ids.slots[slot].object)
+			fs_host_changes_watch(server, server->nodes.ids.slots[slot].object);
+	}
+	for (size_t i = 0; i < server->share_count; i++)
+		fs_host_changes_watch(server, &server->shares[i].top);
 	while ((id = reader_u64(&table)) != END_OF_LIST)
 		restore_handle(server, id, &table);
 	for (uint32_t slot = 0; slot < server->handles.used; slot++) {

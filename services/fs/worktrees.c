@@ -34,7 +34,8 @@ bool fs_worktree_lock_is_at(const struct fs_place *place)
 	const struct fs_node *worktrees = worktree ? worktree->parent : NULL;
 
 	if (strcmp(place->name, "locked") != 0 || !worktrees || !worktrees->name ||
-	    strcmp(worktrees->name, "worktrees") != 0 || worktree->is_guests_own)
+	    strcmp(worktrees->name, "worktrees") != 0 || worktree->is_guests_own ||
+	    place->is_shadow)
 		return false;
 	AUTO_CLOSE int dir_fd = fs_place_open_parent(place);
 

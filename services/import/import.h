@@ -41,6 +41,14 @@ void job_end(const struct error *err);
 /* Adds to a count of bytes, and fails once that is more than the disk holds. */
 int job_charge(uint64_t *count, uint64_t size_bytes, struct error *err);
 
+/* credentials.c */
+
+typedef int credentials_run_fn(const char *const *argv, const char *package, struct buf *output,
+			       struct error *err);
+
+/* If Docker's store has a login for the reference, points skopeo to a file of it, open on *fd. */
+int credentials_offer(const char *reference, credentials_run_fn *run, int *fd, struct error *err);
+
 /* programs.c */
 int programs_format(int image_fd, struct error *err);
 /* Returns a directory in skopeo's `dir` format. */

@@ -165,7 +165,10 @@ int programs_pull(const char *reference, struct error *err)
 	bool lax = *record_text(&job.request, "insecure") || is_on_loopback(reference);
 	const char *architecture = "--override-arch=" OCI_ARCHITECTURE, *into = "dir:" DOWNLOADS;
 	AUTO_BUF struct buf source = {0}, output = {0};
+	AUTO_CLOSE int login_fd = -1;
 
+	if (credentials_offer(reference, run, &login_fd, err) < 0)
+		return -1;
 	put_source(&source, reference);
 	const char *from = (const char *)buf_data(&source);
 

@@ -174,8 +174,8 @@ static void start_server(void)
 	server->nodes.ids.limit = 12;
 	server->handles.limit = 6;
 	for (size_t i = 0; i < ARRAY_SIZE(share_fds); i++)
-		REQUIRE_OK(
-			fs_server_add_share(server, share_fds[i], "/project", i == 1, &fuzz_err));
+		REQUIRE_OK(fs_server_add_share(server, share_fds[i], "/project", i == 1,
+					       FS_GUARDS_PROTECT, &fuzz_err));
 }
 
 /* As after a snapshot, whose table of open files may have been changed. */

@@ -146,6 +146,22 @@ class Pulling(ImageCase):
         self.tinyvm("image", "pull", *SMALL_DISK, reference, env=env)
         self.assertTrue(self.contents(self.checked("private")) == CONTENTS)
 
+    def test_a_login_in_dockers_credential_store_is_used(self):
+        passwords = self.make_file("stored", self.PASSWORDS)
+        registry = Registry(self, "stored-registry", f"auth: {{htpasswd: {{realm: test, path: {passwords}}}}}")
+        reference = registry.push(self.layout().add([ARCHIVE]), "stored", "--dest-creds=user:secret")
+        os.mkdir(folder := self.new_path())
+        Path(folder, "config.json").write_text(f'{{"auths": {{"{registry.address}": {{}}}}, "credsStore": "test"}}')
+        env = {**self.env, "DOCKER_CONFIG": folder, "PATH": f"{folder}:{self.env['PATH']}"}
+        env.pop("REGISTRY_AUTH_FILE", None)
+        self.assert_not_imported(reference, "docker-credential-test gave no login", verb="pull", env=env)
+        helper = Path(folder, "docker-credential-test")
+        helper.write_text(f"""#!/bin/sh
+            test "$1 $(cat)" = 'get {registry.address}' && echo '{{"Username": "user", "Secret": "secret"}}'""")
+        helper.chmod(0o755)
+        self.tinyvm("image", "pull", *SMALL_DISK, reference, env=env)
+        self.assertTrue(self.contents(self.checked("stored")) == CONTENTS)
+
     def test_the_importers_programs_get_only_the_variables_that_they_need(self):
         os.mkdir(folder := self.new_path())
         for name in "skopeo", "mke2fs":

@@ -30,6 +30,21 @@ bool args_has(const struct invocation *call, const char *own_option)
 	return record_get(&call->own, own_option, 0);
 }
 
+int args_count(const struct invocation *call, const char *own_option, uint64_t least,
+	       uint64_t *count, struct error *err)
+{
+	const char *text = record_get(&call->own, own_option, 0);
+
+	if (!text)
+		return 0;
+	*count = strtoull(text, NULL, 10);
+	if (!*text || text[strspn(text, "0123456789")] || *count < least || *count > INT32_MAX)
+		return error_set(err, EINVAL,
+				 "--%s '%.80s': give a whole number, from %" PRIu64 " on",
+				 own_option, text, least);
+	return 0;
+}
+
 static const char *option_name(size_t index, void *context)
 {
 	tinyvm_option option;

@@ -17,7 +17,8 @@ struct invocation {
 	struct record own; /* the own options that were given; a switch has the value "true" */
 	char **operands;
 	size_t operand_count;
-	char **command; /* NULL-terminated, perhaps empty */
+	char **command;	   /* NULL-terminated, perhaps empty */
+	bool is_attaching; /* to a command that runs already */
 	uint64_t started_ns;
 	struct record settings; /* as they were typed */
 };
@@ -49,6 +50,9 @@ const struct subcommand *subcommand_at(size_t index);
 /* args.c. Returns 1 if --help was asked for. */
 int args_parse(struct invocation *call, char **argv, struct error *err);
 bool args_has(const struct invocation *call, const char *own_option);
+/* Leaves `*count` alone if the option was not given. */
+int args_count(const struct invocation *call, const char *own_option, uint64_t least,
+	       uint64_t *count, struct error *err);
 /* The subcommand's options of both kinds, in one form. False after the last. */
 bool args_option_at(const struct subcommand *subcommand, size_t index, tinyvm_option *option);
 
@@ -60,12 +64,17 @@ void help_subcommand(const struct subcommand *subcommand);
 /* output.c */
 void say(const char *format, ...) PRINTF_LIKE(1);
 void say_error(const struct error *err);
+/* On one line. It takes the value. */
+void print_json_line(json_t *value);
 int print_json(const tinyvm_record *record, struct error *err);
 int print_json_value(const json_t *value, struct error *err);
 /* Writes text that may come from anywhere, without letting it drive the terminal. */
 void print_safely(const char *text);
 /* Likewise, quoted as a shell would take it. */
 void print_word(const char *word);
+/* For a guest's text of several lines. Only tabs and newlines are kept of the control characters.
+ */
+void print_lines_safely(char *text, size_t size_bytes);
 
 /* progress.c: of work on an image. */
 void progress_begin(bool is_quiet);
@@ -126,8 +135,14 @@ subcommand_fn run_fork, run_snapshot_create, run_snapshot_ls, run_snapshot_inspe
 /* image.c */
 subcommand_fn run_image_import, run_image_pull, run_image_export, run_image_ls, run_image_inspect,
 	run_image_rm;
-/* logs.c, copy.c */
-subcommand_fn run_logs, run_cp;
+/* logs.c, copy.c, usage.c */
+subcommand_fn run_logs, run_cp, run_df;
+/* asciicast.c. Session 0 is the last that had a terminal. */
+int asciicast_print(tinyvm *vm, uint32_t session, struct error *err);
+/* review.c */
+subcommand_fn run_diff, run_undo, run_pull;
+/* Says what a run has done to its project, if it has one. */
+void review_summarize(const struct invocation *call, tinyvm *vm);
 
 /* report.c: how a run ended. */
 

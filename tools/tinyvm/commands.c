@@ -5,11 +5,29 @@ static const struct own_option json[] = {{0, "json", NULL, "Print JSON"}, {0}};
 static const struct own_option ls_options[] = {
 	{0, "json", NULL, "Print JSON"}, {'q', "quiet", NULL, "Print only names"}, {0}};
 static const struct own_option rm_options[] = {
-	{'f', "force", NULL, "Kill it first if it is running"}, {0}};
+	{'f', "force", NULL, "Kill it first if it is running, and drop work that was not pulled"},
+	{0}};
 static const struct own_option logs_options[] = {
 	{'f', "follow", NULL, "Go on until the sandbox stops"},
 	{0, "net", NULL, "Show the allow-list's decisions instead"},
 	{0, "raw", NULL, "Print only the output, byte for byte, on stdout and stderr"},
+	{0, "since", "TIME",
+	 "Start at a time such as '2026-03-01 09:30', or so long ago, as in 2h"},
+	{'n', "tail", "N", "Start at the last N lines"},
+	{0, "json", NULL, "Print each line as a JSON object"},
+	{0, "asciicast", NULL,
+	 "Print a terminal's session as a recording for asciinema; by default the last"},
+	{0}};
+static const struct own_option diff_options[] = {
+	{0, "stat", NULL, "List the files, without their contents"},
+	{0, "all", NULL, "Treat the files that git ignores like the others"},
+	{0, "runs", "N", "Go back over the last N runs that changed anything, not only the last"},
+	{0, "json", NULL, "List every path, as JSON"},
+	{0}};
+static const struct own_option undo_options[] = {
+	{'f', "force", NULL, "Overwrite your own later edits without asking"},
+	{0, "keep-edits", NULL, "Leave the files that you have edited since, and undo the rest"},
+	{0, "runs", "N", "Go back over the last N runs that changed anything, not only the last"},
 	{0}};
 static const struct own_option doctor_options[] = {
 	{0, "full", NULL,
@@ -62,6 +80,12 @@ static const struct subcommand subcommands[] = {
 	 .run = run_signal, 2, 3, .names = NAMES_FIRST},
 	{"logs", "[OPTIONS] NAME [SESSION]", "Show each command with its time, output and status",
 	 .run = run_logs, 1, 2, .own_options = logs_options, .names = NAMES_FIRST | NAMES_OPTIONAL},
+	{"diff", "[OPTIONS] NAME", "Show what the guest has changed in the project",
+	 .run = run_diff, 1, 1, .own_options = diff_options, .names = NAMES_FIRST | NAMES_OPTIONAL},
+	{"undo", "[OPTIONS] NAME", "Put a live project back as it was before the last run, or undo",
+	 .run = run_undo, 1, 1, .own_options = undo_options, .names = NAMES_FIRST | NAMES_OPTIONAL},
+	{"pull", "[OPTIONS] NAME...", "Bring a --branch sandbox's work to the host's branch tinyvm/NAME",
+	 .run = run_pull, 1, SIZE_MAX, .own_options = json},
 	{"cp", "SOURCE DEST", "Copy a file or a tree; one side is NAME:PATH, and the other may be - for a tar stream",
 	 .run = run_cp, 2, 2},
 	{"allow", "NAME RULE...", "Add to a sandbox's allow-list",
@@ -96,6 +120,8 @@ static const struct subcommand subcommands[] = {
 	 .members = snapshot_members},
 	{"image", "COMMAND ...", "Import, pull, export, list, inspect and delete images",
 	 .members = image_members},
+	{"df", "[OPTIONS]", "Show what takes space in the state directory",
+	 .run = run_df, .own_options = json},
 	{"prune", "", "Delete what crashes left behind, unused copies of images, and templates",
 	 .run = run_prune},
 	{"boot", "[OPTIONS] [IMAGE]", "Boot any kernel on a bare machine, with its console on the terminal",

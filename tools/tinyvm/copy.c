@@ -53,7 +53,8 @@ int run_cp(struct invocation *call, struct error *err)
 			"exactly one of SOURCE and DEST must be NAME:PATH; write a local name that has a colon as ./a:b");
 	const char *operand = from_guest ? source : destination;
 	AUTO_FREE char *name = strndup(operand, strcspn(operand, ":"));
-	AUTO_VM tinyvm *vm = tinyvm_open(name ? name : "", err);
+	AUTO_VM tinyvm *vm = name && !strcmp(name, ".") ? tinyvm_open_project(NULL, err)
+							: tinyvm_open(name ? name : "", err);
 
 	if (!vm)
 		return -1;

@@ -137,10 +137,13 @@ static int start_one(const struct invocation *call, tinyvm *vm, struct error *er
 
 static int remove_one(const struct invocation *call, tinyvm *vm, struct error *err)
 {
-	if (args_has(call, "force") && tinyvm_kill(vm, err) < 0)
+	bool is_forced = args_has(call, "force");
+
+	if (is_forced && tinyvm_kill(vm, err) < 0)
 		return -1;
 	/* One that keeps no disk went with the kill. */
-	return tinyvm_remove(vm, err) < 0 && err->code != ENOENT ? -1 : 0;
+	return (is_forced ? tinyvm_discard : tinyvm_remove)(vm, err) < 0 && err->code != ENOENT ? -1
+												: 0;
 }
 
 int run_pause(struct invocation *call, struct error *err)

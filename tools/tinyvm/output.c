@@ -63,3 +63,21 @@ void print_word(const char *word)
 		printf(*letter == '\'' ? "'\\%c'" : "%c", *letter);
 	fputs(quote, stdout);
 }
+
+void print_json_line(json_t *value)
+{
+	json_dumpf(value, stdout, JSON_ENSURE_ASCII);
+	putchar('\n');
+	json_decref(value);
+}
+
+void print_lines_safely(char *text, size_t size_bytes)
+{
+	for (size_t at = 0, end = 0; at < size_bytes; at = ++end) {
+		while (end < size_bytes && text[end] != '\t' && text[end] != '\n')
+			end++;
+		text_make_printable(text + at, end - at);
+	}
+	if (size_bytes)
+		fwrite(text, 1, size_bytes, stdout);
+}

@@ -67,14 +67,53 @@ static void follow(struct invocation *call, tinyvm *vm, tinyvm_command *command,
 			  tinyvm_name(vm), ending->session);
 }
 
+struct search {
+	char *const *argv;
+	uint32_t found;
+};
+
+static int match_session(void *context, const tinyvm_session *session)
+{
+	const unsigned left = TINYVM_ON_TERMINAL | TINYVM_IS_DETACHED;
+	struct search *search = context;
+	size_t i = 0;
+
+	while (search->argv[i] && session->argv[i] && !strcmp(search->argv[i], session->argv[i]))
+		i++;
+	if (!search->argv[i] && !session->argv[i] && !session->client_count &&
+	    (session->flags & (left | TINYVM_HAS_ENDED)) == left)
+		search->found = session->id;
+	return 0;
+}
+
+/* The session in which an earlier terminal has left this very command; or 0. */
+static uint32_t find_left_session(const struct invocation *call, tinyvm *vm)
+{
+	struct search search = {call->command, 0};
+
+	if (tinyvm_origin_of(vm) == TINYVM_JOINED &&
+	    tinyvm_config_number(call->config, "detach-on-hangup") &&
+	    tinyvm_config_number(call->config, "tty") &&
+	    !tinyvm_config_number(call->config, "detach"))
+		tinyvm_sessions(vm, match_session, &search, &(struct error){0});
+	return search.found;
+}
+
 static void execute(struct invocation *call, tinyvm *vm, struct ending *ending)
 {
 	terminal_catch_signals();
 	if (add_surroundings(call->config, &ending->text) < 0)
 		return;
 	needless_check_terminal(call);
+	uint32_t session = find_left_session(call, vm);
+
+	call->is_attaching = session;
+	if (session)
+		say("attaching to session %u, which is still running this command", session);
 	follow(call, vm,
-	       tinyvm_exec(vm, (const char *const *)call->command, call->config, &ending->text),
+	       session ? tinyvm_attach(vm, session, call->config, &ending->text)
+		       : tinyvm_exec(vm, (const char *const *)call->command, call->config,
+				     &ending->text),
 	       ending);
 }
 
@@ -89,7 +128,7 @@ static void finish_detached(tinyvm *vm, struct ending *ending)
 		puts(tinyvm_name(vm));
 	else if (origin != TINYVM_JOINED && tinyvm_stop(vm, 0, &ignored) == 0 &&
 		 origin == TINYVM_CREATED)
-		tinyvm_remove(vm, &ignored);
+		tinyvm_discard(vm, &ignored);
 }
 
 static void finish_attached(tinyvm *vm, struct ending *ending)
@@ -142,8 +181,10 @@ static void announce_profile(const tinyvm_config *config, tinyvm *vm)
 		return;
 	buf_printf(&line, "profile %s: sandbox %s", profile, tinyvm_name(vm));
 	describe_origin(vm, &line);
-	if (tinyvm_config_number(config, "workspace"))
-		buf_printf(&line, ", this directory is /workspace");
+	if (tinyvm_config_get(config, "project", 0))
+		buf_printf(&line, ", %s%s is /workspace",
+			   tinyvm_config_number(config, "branch") ? "a copy of " : "",
+			   tinyvm_config_get(config, "project", 0));
 	buf_printf(&line, ", network: %s",
 		   tinyvm_config_number(config, "allow-list") ? "allow-list"
 							      : setting_text(config, "net"));
@@ -218,6 +259,8 @@ int run_run(struct invocation *call, struct error *err)
 		finish_detached(vm, &ending);
 	else if (tinyvm_origin_of(vm) != TINYVM_JOINED)
 		finish_attached(vm, &ending);
+	if (!detach && ending.reason && strcmp(ending.reason, "detached") != 0)
+		review_summarize(call, vm);
 	return report_ending(call, vm, &ending, initcalls);
 }
 
@@ -263,6 +306,7 @@ int run_attach(struct invocation *call, struct error *err)
 	if (!vm)
 		return -1;
 	terminal_catch_signals();
+	call->is_attaching = true;
 	follow(call, vm, tinyvm_attach(vm, session, call->config, &ending.text), &ending);
 	return report_ending(call, vm, &ending, NULL);
 }

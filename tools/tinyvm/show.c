@@ -43,7 +43,7 @@ static void print_row(const tinyvm_record *facts)
 {
 	const char *image = answer_text(facts, "settings.image");
 	const char *project = answer_text(facts, "project");
-	char age[SIZE_TEXT_BYTES];
+	char age[SIZE_TEXT_BYTES], size[SIZE_TEXT_BYTES];
 
 	printf("%-10s  %5s  %4s  %6s  %8" PRIu64 "  ",
 	       facts ? answer_text(facts, "state") : "unknown",
@@ -51,10 +51,9 @@ static void print_row(const tinyvm_record *facts)
 	       answer_text(facts, "settings.cpus"), answer_text(facts, "settings.mem"),
 	       answer_number(facts, "sessions"));
 	print_safely(image);
-	if (*project) {
-		printf("%*s  ", (int)(IMAGE_COLUMNS - MIN(strlen(image), IMAGE_COLUMNS)), "");
-		print_safely(project);
-	}
+	printf("%*s  %7s%s", (int)(IMAGE_COLUMNS - MIN(strlen(image), IMAGE_COLUMNS)), "",
+	       size_text(answer_number(facts, "stored_bytes"), size), *project ? "  " : "");
+	print_safely(project);
 	putchar('\n');
 }
 
@@ -112,7 +111,7 @@ int run_ls(struct invocation *call, struct error *err)
 {
 	static const struct listing listing = {
 		tinyvm_list, inspect_sandbox,
-		"STATE       SINCE  CPUS  MEMORY  SESSIONS  IMAGE                             PROJECT",
+		"STATE       SINCE  CPUS  MEMORY  SESSIONS  IMAGE                                SIZE  PROJECT",
 		print_row};
 
 	return show_list(call, &listing, err);

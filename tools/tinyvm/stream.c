@@ -21,6 +21,7 @@ struct stream {
 	bool watching; /* attached: signals and the end of our input are not the command's */
 	bool read_only, detached;
 	bool stdin_open;
+	bool outlives_terminal, has_hung_up;
 	unsigned stop_signals;
 	int last_stop_signal;
 	uint64_t write_deadline_ns;
@@ -41,6 +42,18 @@ static void check(struct stream *stream, ssize_t result)
 		end_with(stream, -1, NULL);
 }
 
+/* Our terminal has been closed. True if the command is to go on without it. */
+static bool leave_on_hangup(struct stream *stream)
+{
+	if (!stream->outlives_terminal || !stream->is_raw)
+		return false;
+	if (!stream->has_hung_up)
+		check(stream, tinyvm_command_detach(stream->command, &stream->ending->text));
+	stream->has_hung_up = true;
+	stream->stdin_open = false;
+	return true;
+}
+
 static void forward_signals(struct stream *stream)
 {
 	struct error *err = &stream->ending->text;
@@ -49,6 +62,8 @@ static void forward_signals(struct stream *stream)
 	for (int signal; !stream->done && (signal = terminal_next_signal());) {
 		bool stops = signal != SIGUSR1 && signal != SIGUSR2;
 
+		if (signal == SIGHUP && leave_on_hangup(stream))
+			continue;
 		if (signal == SIGWINCH) {
 			if (terminal_window(&window))
 				check(stream, tinyvm_command_resize(stream->command, window.ws_row,
@@ -88,8 +103,9 @@ static void write_output(struct stream *stream, int fd, const char *data, size_t
 		ssize_t done = terminal_write(fd, data, size_bytes,
 					      stall_ns ? stall_ns : stream->write_deadline_ns);
 
-		if (done < 0 && errno == EIO && stream->stop_signals)
-			return; /* the terminal has hung up, and the command is being told */
+		/* The terminal has hung up, and the command is being told, or left alone. */
+		if (done < 0 && errno == EIO && (leave_on_hangup(stream) || stream->stop_signals))
+			return;
 		if (done < 0 && (errno == EPIPE || errno == EIO)) {
 			stream->ending->signal = errno == EPIPE ? SIGPIPE : SIGHUP;
 			end_with(stream, STATUS_SIGNAL_BASE + stream->ending->signal,
@@ -169,7 +185,7 @@ static void read_input(struct stream *stream)
 		check(stream, tinyvm_command_detach(stream->command, err));
 	} else if (!got || (got < 0 && errno != EAGAIN)) {
 		stream->stdin_open = false;
-		if (!stream->watching)
+		if (!leave_on_hangup(stream) && !stream->watching)
 			check(stream, tinyvm_command_close_stdin(stream->command, err));
 	} else if (stream->read_only && buf_size(&typed) &&
 		   memchr(buf_data(&typed), CTRL('c'), buf_size(&typed))) {
@@ -202,7 +218,8 @@ void stream_command(const struct invocation *call, tinyvm *vm, tinyvm_command *c
 		command,
 		ending,
 		.on_terminal = tinyvm_config_number(config, "tty"),
-		.watching = call->subcommand->run == run_attach,
+		.watching = call->is_attaching,
+		.outlives_terminal = tinyvm_config_number(config, "detach-on-hangup"),
 		.read_only = call->subcommand->run == run_attach &&
 			     tinyvm_config_number(config, "read-only"),
 		.detached = tinyvm_config_number(config, "detach"),

@@ -1,10 +1,12 @@
-# The shipped profiles, and the script behind `allow-mirrors`.
+# The shipped profiles and lists of rules, and the scripts that find package tools' hosts.
 
-PROFILES := $(patsubst sandbox/project/profiles/%,$(SHARE)/profiles/%,$(wildcard sandbox/project/profiles/*.ini))
-PRODUCTS += $(PROFILES) $(LIBEXEC)/host-mirrors
+SHIPPED := $(wildcard sandbox/project/profiles/*.ini sandbox/project/lists/*)
+SHIPPED_FILES := $(SHIPPED:sandbox/project/%=$(SHARE)/%)
+SHIPPED_SCRIPTS := $(LIBEXEC)/host-mirrors $(LIBEXEC)/package-urls
+PRODUCTS += $(SHIPPED_FILES) $(SHIPPED_SCRIPTS)
 
-$(SHARE)/profiles/%: sandbox/project/profiles/%
+$(SHIPPED_FILES): $(SHARE)/%: sandbox/project/%
 	$(call say,CP)install -D -m 644 $< $@
 
-$(LIBEXEC)/host-mirrors: sandbox/project/profiles/host-mirrors.sh
+$(SHIPPED_SCRIPTS): $(LIBEXEC)/%: sandbox/project/profiles/%.sh
 	$(call say,CP)install -D $< $@

@@ -70,17 +70,6 @@ find_prefixes() {
 	done
 }
 
-# find_text PATTERN FILE...: matches the first of the files that can, for BASH_REMATCH.
-find_text() {
-	local file text
-	for file in "${@:2}"; do
-		[[ -f $file && -r $file ]] || continue
-		read -rN 1000000 text <"$file"
-		[[ ! $text =~ $1 ]] || return 0
-	done
-	return 1
-}
-
 use_apt_source() {
 	local line lines
 	if [[ $1 == mirror+file:* ]]; then
@@ -108,7 +97,7 @@ use_apt() {
 	done
 }
 
-# With no setting, a tool's own files name its default.
+# A tool's defaults are left to the image's own tools.
 use_npm() {
 	local key registry roots
 	find_prefixes npm
@@ -120,45 +109,22 @@ use_npm() {
 		[[ $key != .@*:registry ]] || allow "${settings[$key]%%[[:space:]]*}"
 	done
 	registry=${npm_config_registry:-${NPM_CONFIG_REGISTRY:-${settings[.registry]:-}}}
-	if [ -n "$registry" ]; then
-		pass_on npm_config_registry "${registry%%[[:space:]]*}"
-	elif find_text "\\('registry', \\{[[:space:]]*default: '([^']+)'" \
-		"${roots[@]/%//node_modules/@npmcli/config/lib/definitions/definitions.js}" \
-		"${roots[@]/%//lib/utils/config/definitions.js}"; then
-		allow "${BASH_REMATCH[1]}"
-	elif [ ${#prefixes[@]} -gt 0 ]; then
-		# A version manager's stand-in, which alone knows where npm is.
-		allow "$(npm config get registry 2>/dev/null)"
-	fi
+	[ -z "$registry" ] || pass_on npm_config_registry "${registry%%[[:space:]]*}"
 }
 
 # pip_setting KEY VARIABLE: sets $words.
 pip_setting() { read -ra words <<<"${!2:-${settings[install.$1]:-${settings[global.$1]:-}}}"; }
 
 use_pip() {
-	local prefix words indexes files=() default
+	local words
 	read_settings /etc/xdg/pip/pip.conf /etc/pip.conf "${HOME:-}/.pip/pip.conf" \
 		"${XDG_CONFIG_HOME:-${HOME:-}/.config}/pip/pip.conf" "${PIP_CONFIG_FILE:-}"
 	pip_setting trusted-host PIP_TRUSTED_HOST
 	[ ${#words[@]} -eq 0 ] || echo "added-env PIP_TRUSTED_HOST=${words[*]}"
 	pip_setting extra-index-url PIP_EXTRA_INDEX_URL
 	pass_on PIP_EXTRA_INDEX_URL "${words[@]}"
-	indexes=${words[*]}
 	pip_setting index-url PIP_INDEX_URL
 	pass_on PIP_INDEX_URL "${words[@]}"
-
-	# The default index keeps its files on a second host.
-	find_prefixes pip3
-	for prefix in "${prefixes[@]}"; do
-		files+=("$prefix"/{.,versions/*}/lib/python3*/*-packages/pip/_internal/models/index.py)
-	done
-	find_text 'PyPI = PackageIndex\([[:space:]]*"([^"]+)/",[[:space:]]*file_storage_domain="([^"]+)"' \
-		"${files[@]}" || return 0
-	default=("${BASH_REMATCH[@]}")
-	if [[ "$indexes ${words[*]:-${default[1]}/}" == *"${default[1]}/"* ]]; then
-		allow "${default[1]}"
-		allow "https://${default[2]}"
-	fi
 }
 
 # An allowed name may resolve to a private address only if that address is allowed too.

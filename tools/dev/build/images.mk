@@ -6,7 +6,7 @@ $(SHARE)/images/busybox.img: tools/dev/build/busybox-image.sh
 	$(call say,IMG)$< $@
 
 # make cannot see that a setting changed, so naming one asks the script, whose cache knows.
-ROOTFS_SETTINGS := PACKAGES CLAUDE_VERSION IMAGE_SIZE SUITE LOCAL_CA_DIR REFRESH
+ROOTFS_SETTINGS := PACKAGES AGENTS CLAUDE_VERSION NODE_VERSION IMAGE_SIZE SUITE LOCAL_CA_DIR REFRESH
 ROOTFS_NAMED := $(filter-out undefined,$(foreach name,$(ROOTFS_SETTINGS),$(origin $(name))))
 
 .PHONY: rootfs-settings

@@ -15,7 +15,7 @@ declare -A MAY_INCLUDE=(
 	[vmm]='common devices'
 	[init]=common
 	[services/broker]=common [services/fs]=common [services/import]=common [services/net]=common
-	[services/tar]=common
+	[services/screen]=common [services/tar]=common
 	[sandbox]=''
 	[sandbox/settings]="$LOW"
 	[sandbox/state]="$LOW"
@@ -23,6 +23,7 @@ declare -A MAY_INCLUDE=(
 	[sandbox/keeper]="$LOW sandbox/state sandbox/images"
 	[sandbox/client]="$LOW sandbox/state sandbox/images"
 	[sandbox/project]="$LOW sandbox/state sandbox/images sandbox/client"
+	[sandbox/review]="$LOW sandbox/state sandbox/client sandbox/project"
 	[sandbox/task]="$LOW sandbox/state sandbox/client"
 	[sandbox/doctor]="$LOW sandbox/state"
 	[tools]='common sandbox/tinyvm.h'

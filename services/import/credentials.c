@@ -1,0 +1,88 @@
+/* Fetches a login from the "credsStore" of Docker's settings, which skopeo does not ask. */
+#include <fcntl.h>
+#include <jansson.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "services/import/import.h"
+
+#define HUB "docker.io"
+/* Docker keeps the Hub's login under a URL of this form. */
+#define HUB_KEY "https://index." HUB "/v1/"
+
+/* As Docker has it, a first part is a registry if it looks like a host. */
+static void find_registry(const char *reference, char registry[PATH_MAX])
+{
+	snprintf(registry, PATH_MAX, "%.*s", (int)strcspn(reference, "/"), reference);
+	if (!strchr(reference, '/') || !(strpbrk(registry, ".:") || !strcmp(registry, "localhost")))
+		memcpy(registry, HUB, sizeof(HUB));
+}
+
+static json_t *read_settings(void)
+{
+	const char *folder = getenv("DOCKER_CONFIG"), *home = getenv("HOME");
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s%s/config.json",
+		 folder ? folder
+		 : home ? home
+			: "",
+		 folder ? "" : "/.docker");
+	return json_load_file(path, 0, NULL);
+}
+
+/* From a helper's answer to an entry of containers-auth.json(5). */
+static json_t *to_entry(const json_t *answer)
+{
+	const char *user = json_string_value(json_object_get(answer, "Username"));
+	const char *secret = json_string_value(json_object_get(answer, "Secret"));
+	bool is_token = user && !strcmp(user, "<token>");
+	AUTO_BUF struct buf pair = {0};
+
+	if (!user || !secret)
+		return NULL;
+	buf_printf(&pair, "%s:%s", user, is_token ? "" : secret);
+	AUTO_FREE unsigned char *encoded = pair.failed ? NULL : malloc(2 * buf_size(&pair) + 4);
+
+	if (!encoded)
+		return NULL;
+	EVP_EncodeBlock(encoded, buf_data(&pair), (int)buf_size(&pair));
+	return json_pack("{ss ss*}", "auth", encoded, "identitytoken", is_token ? secret : NULL);
+}
+
+int credentials_offer(const char *reference, credentials_run_fn *run, int *fd, struct error *err)
+{
+	json_auto_t *settings = getenv("REGISTRY_AUTH_FILE") ? NULL : read_settings();
+	const char *store = json_string_value(json_object_get(settings, "credsStore"));
+	AUTO_BUF struct buf output = {0};
+	char registry[PATH_MAX], path[32];
+
+	find_registry(reference, registry);
+	const char *key = strcmp(registry, HUB) ? registry : HUB_KEY;
+	/* `docker login` leaves an empty entry for each login that it has put in the store. */
+	const json_t *entry = json_object_get(json_object_get(settings, "auths"), key);
+
+	if (!store || !*store || !entry || json_object_get(entry, "auth") ||
+	    json_object_get(json_object_get(settings, "credHelpers"), registry))
+		return 0;
+	if (run((const char *[]){"sh", "-c", "printf %s \"$1\" | \"docker-credential-$0\" get",
+				 store, key, NULL},
+		"that has docker-credential helpers", &output, err) < 0)
+		return error_set(
+			err, EACCES,
+			"docker-credential-%.80s gave no login for %.200s; run `docker login` again, or `docker logout`",
+			store, registry);
+	json_auto_t *answer =
+		json_loadb((const char *)buf_data(&output), buf_size(&output), 0, NULL);
+	json_auto_t *file = json_pack("{s{so}}", "auths", registry, to_entry(answer));
+
+	/* In memory only. skopeo inherits it. */
+	*fd = memfd_create("auth.json", 0);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", *fd);
+	if (!file || json_dumpfd(file, *fd, 0) < 0 || setenv("REGISTRY_AUTH_FILE", path, 1) < 0)
+		return error_set(err, EPROTO, "cannot use the answer of docker-credential-%.80s",
+				 store);
+	return 0;
+}
