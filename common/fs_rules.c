@@ -35,6 +35,7 @@ static const struct {
 	{FS_GUARD_PROJECT, ".git/config.lock"},
 	{FS_GUARD, ".git/config.worktree"},
 	{FS_GUARD, ".git/commondir"},
+	{FS_GUARD, ".git/.git"},
 	/* The host's git would prune the half of a guest's worktree that it could see. */
 	{FS_GUARD_PROJECT, ".git/worktrees/*"},
 	{FS_UNPROTECT, ".git/worktrees/*/*"},
@@ -140,9 +141,13 @@ void fs_put_literal(struct buf *pattern, const char *path)
 int fs_rules_init(struct fs_rules *rules, struct error *err)
 {
 	memset(rules, 0, sizeof(*rules));
-	for (size_t i = 0; i < ARRAY_SIZE(defaults); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(defaults); i++) {
+		if ((defaults[i].kind == FS_GUARD_ENTRY || defaults[i].kind == FS_UNPROTECT) &&
+		    !strncmp(defaults[i].pattern, ".git", strlen(".git")))
+			set_add(&rules->git_passes, rules->step_count);
 		if (fs_rules_add(rules, defaults[i].kind, defaults[i].pattern, err) < 0)
 			return -1;
+	}
 	return 0;
 }
 
@@ -194,12 +199,17 @@ void fs_match_descend(const struct fs_rules *rules, struct fs_match *match, cons
 	while (*path) {
 		const char *end = strchrnul(path, '/');
 		struct fs_step_set tried = match->pending;
+		/* A directory called .git must be no way into .claude/skills, for example. */
+		bool is_beneath_shadow = match->shadowed &&
+					 rules->steps[match->deciding_step].kind != FS_GUARD_ENTRY;
 
 		fs_fold_name(path, MIN((size_t)(end - path), NAME_MAX), name);
 		match->pending = (struct fs_step_set){0};
 		for (unsigned word = 0; word * 64 < rules->step_count; word++) {
 			uint64_t bits = tried.words[word] | rules->floating.words[word];
 
+			if (is_beneath_shadow)
+				bits &= ~rules->git_passes.words[word];
 			for (; bits; bits &= bits - 1)
 				try_step(rules, match, word * 64 + (unsigned)__builtin_ctzll(bits),
 					 name);

@@ -47,8 +47,9 @@ struct fs_step_set {
 struct fs_rules {
 	struct fs_step steps[FS_MAX_STEPS];
 	unsigned step_count;
-	struct fs_step_set floating; /* first steps that are tried in every directory */
-	struct fs_step_set anchored; /* first steps that are tried at the top of a share */
+	struct fs_step_set floating;   /* first steps that are tried in every directory */
+	struct fs_step_set anchored;   /* first steps that are tried at the top of a share */
+	struct fs_step_set git_passes; /* those of the defaults that let git's files through */
 	bool hides;
 };
 

@@ -3,8 +3,12 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "init/init.h"
+
+/* The older versions of linux/magic.h lack it. */
+#define FUSE_MAGIC 0x65735546
 
 /* A project beneath /root has to be within reach of any user. */
 static void open_the_way_to(const char *path)
@@ -38,9 +42,9 @@ bool project_prepare(void)
 void project_mount(void)
 {
 	const char *path = setup_get("project", 0);
-	struct stat place, root;
+	struct statfs place;
 
 	/* A share of the user's may have taken the place. */
-	if (stat(path, &place) == 0 && stat("/", &root) == 0 && place.st_dev == root.st_dev)
+	if (statfs(path, &place) == 0 && place.f_type != FUSE_MAGIC)
 		mount(GUEST_WORKSPACE, path, NULL, MS_BIND | MS_REC, NULL);
 }

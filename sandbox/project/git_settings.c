@@ -28,7 +28,8 @@ static void ask_git(const tinyvm_context *context, const char *project, struct h
 		const char *scope = reader_string(&all), *key = reader_string(&all);
 		const char *value = strchr(key, '\n');
 
-		if (!value++)
+		/* git_run gives that one itself. */
+		if (!value++ || (!strcmp(scope, "command") && !strcmp(value, "/dev/null")))
 			continue;
 		if (!strncmp(key, "user.name\n", (size_t)(value - key)))
 			git->name = value;

@@ -62,18 +62,20 @@ static void send_report(const struct fs_server *server, struct buf *report)
 	buf_consume(report, SIZE_MAX);
 }
 
-static void report_path(struct fs_server *server, const struct fs_node *directory, const char *name,
+/* False if the guest is not to know of it. */
+static bool report_path(struct fs_server *server, const struct fs_node *directory, const char *name,
 			struct buf *report)
 {
 	struct fs_place place;
 
 	if (fs_place_find(server, directory, name, 0, &place) < 0 || fs_place_is_hidden(&place) ||
 	    strlen(place.path) >= PATH_MAX)
-		return;
+		return false;
 	if (buf_size(report) + PATH_MAX + 8 > FS_MAX_REPORT_BYTES)
 		send_report(server, report);
 	buf_printf(report, "%td/%s", place.share - server->shares, place.path);
 	buf_put_u8(report, '\0');
+	return true;
 }
 
 static struct fs_node *watched_node(struct fs_server *server, int watch)
@@ -101,9 +103,9 @@ static void take_event(struct fs_server *server, const struct inotify_event *eve
 		inotify_rm_watch(changes->inotify_fd, event->wd);
 	} else if (event->len &&
 		   add_once(&changes->own_changes, hash_name(directory, event->name))) {
-		report_path(server, directory, event->name, report);
 		/* A name that has come or gone is also a change of its directory. */
-		if (event->mask & NAME_EVENTS &&
+		if (report_path(server, directory, event->name, report) &&
+		    event->mask & NAME_EVENTS &&
 		    add_once(&changes->own_changes, hash_name(directory, "")))
 			report_path(server, directory, NULL, report);
 	}

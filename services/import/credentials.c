@@ -8,16 +8,29 @@
 
 #include "services/import/import.h"
 
-#define HUB "docker.io"
-/* Docker keeps the Hub's login under a URL of this form. */
-#define HUB_KEY "https://index." HUB "/v1/"
+/* Docker keeps the login of its default registry under a URL that ends so. */
+#define DEFAULT_KEY_END "/v1/"
 
-/* As Docker has it, a first part is a registry if it looks like a host. */
-static void find_registry(const char *reference, char registry[PATH_MAX])
+/* The key among "auths" that is for the reference's registry, or NULL. */
+static const char *find_key(json_t *auths, const char *reference)
 {
-	snprintf(registry, PATH_MAX, "%.*s", (int)strcspn(reference, "/"), reference);
-	if (!strchr(reference, '/') || !(strpbrk(registry, ".:") || !strcmp(registry, "localhost")))
-		memcpy(registry, HUB, sizeof(HUB));
+	char registry[PATH_MAX], end[PATH_MAX + 8];
+
+	snprintf(registry, sizeof(registry), "%.*s", (int)strcspn(reference, "/"), reference);
+	/* As Docker has it, a first part is a registry if it looks like a host. */
+	bool is_named = strchr(reference, '/') &&
+			(strpbrk(registry, ".:") || !strcmp(registry, "localhost"));
+
+	snprintf(end, sizeof(end), "%s%s" DEFAULT_KEY_END, is_named ? "." : "",
+		 is_named ? registry : "");
+	for (void *each = json_object_iter(auths); each;
+	     each = json_object_iter_next(auths, each)) {
+		const char *key = json_object_iter_key(each), *found = strstr(key, end);
+
+		if ((is_named && !strcmp(key, registry)) || (found && !strcmp(found, end)))
+			return key;
+	}
+	return NULL;
 }
 
 static json_t *read_settings(void)
@@ -57,15 +70,13 @@ int credentials_offer(const char *reference, credentials_run_fn *run, int *fd, s
 	json_auto_t *settings = getenv("REGISTRY_AUTH_FILE") ? NULL : read_settings();
 	const char *store = json_string_value(json_object_get(settings, "credsStore"));
 	AUTO_BUF struct buf output = {0};
-	char registry[PATH_MAX], path[32];
-
-	find_registry(reference, registry);
-	const char *key = strcmp(registry, HUB) ? registry : HUB_KEY;
 	/* `docker login` leaves an empty entry for each login that it has put in the store. */
-	const json_t *entry = json_object_get(json_object_get(settings, "auths"), key);
+	json_t *auths = json_object_get(settings, "auths");
+	const char *key = find_key(auths, reference);
+	char path[32];
 
-	if (!store || !*store || !entry || json_object_get(entry, "auth") ||
-	    json_object_get(json_object_get(settings, "credHelpers"), registry))
+	if (!store || !*store || !key || json_object_get(json_object_get(auths, key), "auth") ||
+	    json_object_get(json_object_get(settings, "credHelpers"), key))
 		return 0;
 	if (run((const char *[]){"sh", "-c", "printf %s \"$1\" | \"docker-credential-$0\" get",
 				 store, key, NULL},
@@ -73,10 +84,10 @@ int credentials_offer(const char *reference, credentials_run_fn *run, int *fd, s
 		return error_set(
 			err, EACCES,
 			"docker-credential-%.80s gave no login for %.200s; run `docker login` again, or `docker logout`",
-			store, registry);
+			store, key);
 	json_auto_t *answer =
 		json_loadb((const char *)buf_data(&output), buf_size(&output), 0, NULL);
-	json_auto_t *file = json_pack("{s{so}}", "auths", registry, to_entry(answer));
+	json_auto_t *file = json_pack("{s{so}}", "auths", key, to_entry(answer));
 
 	/* In memory only. skopeo inherits it. */
 	*fd = memfd_create("auth.json", 0);

@@ -69,7 +69,8 @@ def side_text(request):
 def choose_reply(request, command):
     """Returns the kind of reply, as the log names it, and its one content block."""
     result = newest_tool_result(request["messages"])
-    if not any(tool.get("name") == "Bash" for tool in request.get("tools") or []):
+    shell = next((tool["name"] for tool in request.get("tools") or [] if tool.get("name") in ("Bash", "bash")), None)
+    if not shell:
         return "side", {"type": "text", "text": side_text(request)}
     if result:
         verb = "failed" if result.get("is_error") else "printed"
@@ -78,7 +79,7 @@ def choose_reply(request, command):
     return "tool_use", {
         "type": "tool_use",
         "id": f"toolu_mock{next(serial_numbers):08}",
-        "name": "Bash",
+        "name": shell,
         "input": {"command": command, "description": "Run the test's command"},
     }
 

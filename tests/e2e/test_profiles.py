@@ -1,5 +1,6 @@
 """Profiles: a command's name brings a sandbox that is fit for it, one for each project."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from harness import BUILD, IMAGE, PATIENCE, SMALL
 from mocks.resolver import addresses
+from repository import write
 from world import FIRST, NO_NAME, NetworkCase, get
 
 KEY = "made-up-key-0123456789"
@@ -18,12 +20,6 @@ echo $ANTHROPIC_API_KEY
 netprobe fetch npm.test 8080 1 1 <request | tail -n 1
 netprobe tcp second.test 80 2>&1
 """
-
-
-def write(path, text, mode=0o644):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text)
-    Path(path).chmod(mode)
 
 
 class ProfileCase(NetworkCase):
@@ -58,6 +54,7 @@ class Shipped(ProfileCase):
         self.assertEqual(network, ["hello from npm.test", NO_NAME])
         name = self.tinyvm("ls", "-q").stdout.decode().strip()
         self.assertRegex(first.stderr.decode(), rf"\Atinyvm: profile claude: sandbox {name}, .*ANTHROPIC_API_KEY.*\n"
+                                                r"tinyvm: 1 file changed \(1 added.*\n"
                                                 rf"tinyvm: .* tinyvm allow {name} second.test\n\Z")
         self.assertEqual(self.inspect(name)["settings"]["mem"], "4G")
 
@@ -190,10 +187,6 @@ class Mirrors(ProfileCase):
         self.tools = self.project / "tools"
         for program in "npm", "pip3":
             write(self.tools / "bin" / program, f"#!/bin/sh\necho >{self.project}/started\n", 0o755)
-        write(self.tools / "lib/node_modules/npm/node_modules/@npmcli/config/lib/definitions/definitions.js",
-              "  registry: new Definition('registry', {\n    default: 'https://default-npm.test/',\n")
-        write(self.tools / "lib/python3.9/site-packages/pip/_internal/models/index.py",
-              'PyPI = PackageIndex("https://default-pip.test/", file_storage_domain="files.test")\n')
 
     def assert_finds(self, allowed, variables, **env):
         lines = subprocess.check_output(
@@ -227,7 +220,23 @@ class Mirrors(ProfileCase):
         variables = {"npm_config_registry": "https://a.test/", "PIP_INDEX_URL": "https://b.test/"}
         self.assert_finds("a.test:443 b.test:443", variables, **variables)
 
-    def test_with_no_settings_the_tools_own_hosts_are_allowed(self):
-        for name in ".npmrc", ".config/pip/pip.conf":
-            (self.user / name).unlink()
-        self.assert_finds("default-npm.test:443 default-pip.test:443 files.test:443", {})
+    def test_the_images_own_hosts_are_allowed_and_no_later_guests(self):
+        urls = "echo https://me:pw@own.test/all; echo http://own.test:81; echo https://10.0.0.1; echo 'https://*.test'"
+        self.run_guest(f"printf '#!/bin/sh\n%s' \"{urls}\" >/bin/npm; chmod +x /bin/npm", "--name", "maker")
+        self.tinyvm("image", "export", "maker", image := f"{self.project}.img")
+        for script in "echo 'echo https://chosen.test' >/bin/npm", "true":
+            self.run_guest(script, "--per-project", "--allow", "@packages", image=image, cwd=self.project)
+        facts = json.loads(self.tinyvm("inspect", "--json", cwd=self.project).stdout)
+        self.assertCountEqual(facts["rules"], ["own.test:443", "own.test:81"])
+        self.assertIn("own.test:443", self.inspect(self.start_sandbox("--allow-mirrors", image=image))["rules"])
+
+    def test_a_list_stands_for_its_rules(self):
+        write(self.user / ".config/tinyvm/lists/work", "\ufeff# Ours\r\n one.test  # the first\r\n\r\n*.two.test:22")
+        name = self.start_sandbox("--allow", "@work")
+        self.tinyvm("allow", name, "@github")
+        self.assertLess({"one.test", "*.two.test:22", "github.com"}, set(self.inspect(name)["rules"]))
+        self.tinyvm("deny", name, "@github")
+        self.assertEqual(self.inspect(name)["rules"], ["one.test", "*.two.test:22"])
+        write(self.user / ".config/tinyvm/lists/work", "one.test\nhttps://two.test/\n")
+        self.assert_refused(["run", "--allow", "@work", IMAGE], "lists/work:2")
+        self.assert_refused(["run", "--allow", "@absent", IMAGE], "no list @absent")

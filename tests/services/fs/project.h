@@ -1,6 +1,7 @@
 /* A file server whose share 0 is a project, with the state of a sandbox called "box" behind it. */
 #pragma once
 
+#include "common/error.h"
 #include "sandbox/tinyvm.h"
 #include "tests/services/fs/client.h"
 

@@ -91,6 +91,8 @@ static void nothing_that_leads_to_a_guarded_path_reaches_the_host(void **state)
 	begin(NULL, NULL);
 	fuse_host(
 		"mkdir share/sub share/made && printf evil >share/made/config && cp -a share/. before");
+	assert_int_equal(fuse_make("0/.vscode/.git", S_IFDIR | 0755), 0);
+	assert_int_equal(guest_put("0/.vscode/.git/file", "evil"), 0);
 	assert_int_equal(fuse_symlink("made", "0/.claude"), 0);
 	assert_int_equal(guest_put("0/sub/.git", "gitdir: ../made"), 0);
 	assert_int_equal(fuse_remove("0/sub/.git", FUSE_UNLINK), 0);

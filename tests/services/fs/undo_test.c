@@ -249,7 +249,7 @@ static void assert_guest_sees(const char *model)
 }
 
 #define GUARDED \
-	"find . \\( -path '*/.vscode*' -o -path '*/.git/config*' -o -path '*/.git/hooks*' -o -name .git ! -type d \\)" \
+	"find . \\( -path '*/.vscode*' ! -path '*/.git/*' -o -path './.vscode*' -o -path '*/.git/config*' -o -path '*/.git/hooks*' -o -name .git ! -type d ! -path '*/.git/*' \\)" \
 	" -printf '%p %y %m %i %C@\\n' | sort"
 #define SAME(one, other) \
 	"diff -r --no-dereference " one " " other " && " \
