@@ -6,7 +6,7 @@
 # The figures, and the JSON, CSV and SVG behind them, go to BUILD/bench/results.
 set -euo pipefail
 
-ALL_PARTS=(boot warm min running scale disk net share snapshot agent)
+ALL_PARTS=(boot warm min running scale disk net share project snapshot agent)
 
 die() {
 	echo "make bench: $*" >&2

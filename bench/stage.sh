@@ -154,5 +154,6 @@ add_base
 add_peers
 add_images
 ! wants net || add_programs "$root" ip iperf3 nsenter unshare
-! wants share || add_repository "$root/images"
+! { wants share || wants project; } || add_repository "$root/images"
+! wants project || add_programs "$root" git git-upload-pack
 ! wants agent || add_agent

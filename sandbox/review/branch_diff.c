@@ -24,7 +24,7 @@ static int tell_files(const struct host_call *git, const struct work *work, cons
 	AUTO_BUF struct buf files = {0};
 	char path[2 * PATH_MAX];
 
-	if (GIT(git, &files, err, "diff-tree", "-rz", "--name-status", work->base.commit,
+	if (GIT(git, &files, err, "diff-tree", "-r", "-z", "--name-status", work->base.commit,
 		work->tips->id) < 0)
 		return -1;
 	for (struct reader all = {buf_data(&files), buf_size(&files), false};
@@ -59,9 +59,9 @@ static int show_one(tinyvm *guest, const struct work *work, const struct listene
 		return -1;
 	quarantine.git.output_fd = patch_fd;
 	return patch_fd < 0 ? 0
-			    : GIT(&quarantine.git, NULL, err, "diff-tree", "-pM", "--no-ext-diff",
-				  "--no-textconv", old_side, new_side, work->base.commit,
-				  work->tips->id);
+			    : GIT(&quarantine.git, NULL, err, "diff-tree", "-p", "-M",
+				  "--no-ext-diff", "--no-textconv", old_side, new_side,
+				  work->base.commit, work->tips->id);
 }
 
 int branch_diff(tinyvm *vm, const struct spec *spec, const struct listener *listener, int patch_fd,
