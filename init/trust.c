@@ -6,7 +6,7 @@
 #include "init/init.h"
 
 #define DEBIAN_BUNDLE_DIR "/etc/ssl/certs"
-#define DEBIAN_BUNDLE DEBIAN_BUNDLE_DIR "/ca-certificates.crt"
+#define DEBIAN_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 /* Where update-ca-certificates finds ours when it makes the bundle anew. */
 #define LOCAL_DIR "/usr/local/share/ca-certificates"
 #define MARKER "\n# Added by tinyvm at each boot:\n"

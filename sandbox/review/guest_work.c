@@ -105,6 +105,8 @@ static int parse_answer(struct work *work, struct error *err)
 
 	work->head = strsep(&rest, "\n");
 	work->tree = strsep(&rest, "\n");
+	if (!work->head || !work->tree)
+		return agent_call_garbled("a garbled list of branches", err);
 	if (!(work->tips = calloc(MAX_TIPS, sizeof(*work->tips))))
 		return error_set(err, ENOMEM, "out of memory");
 	while ((line = strsep(&rest, "\n")) && *line) {

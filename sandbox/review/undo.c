@@ -9,10 +9,11 @@
 #define PASSING_NAME ".tinyvm-undo"
 #define MAX_GIT_DEPTH 32
 
-#define FOR_EACH(each, changes) \
+/* Both declare `each`. */
+#define FOR_EACH(changes) \
 	for (struct change *each = (changes)->list; each < (changes)->list + (changes)->count; \
 	     each++)
-#define FOR_EACH_BACKWARDS(each, changes) \
+#define FOR_EACH_BACKWARDS(changes) \
 	for (struct change *each = (changes)->list + (changes)->count; each-- > (changes)->list;)
 
 /* A walk over a repository, for files that the host's git has written. */
@@ -47,7 +48,7 @@ static int find_hosts_file(void *context, int dir_fd, const char *name)
 /* If so, a branch or a stash of the user's may need the objects that the guest added. */
 static bool has_host_used_git(const struct changes *changes)
 {
-	FOR_EACH (each, changes) {
+	FOR_EACH (changes) {
 		if (each->flags & TINYVM_OF_GIT && each->flags & TINYVM_EDITED_SINCE)
 			return true;
 	}
@@ -80,7 +81,7 @@ static size_t choose(struct changes *changes, unsigned flags, const struct liste
 	bool keeps_objects = has_host_used_git(changes);
 	size_t edit_count = 0;
 
-	FOR_EACH (each, changes) {
+	FOR_EACH (changes) {
 		if (keeps_objects && is_new_object(each))
 			each->differs = false;
 		if (!each->differs)
@@ -111,7 +112,7 @@ static int set_mode(const struct change *change, mode_t mode)
 /* The guest may have left directories that cannot even be looked into. */
 static void open_directories(const struct changes *changes)
 {
-	FOR_EACH (each, changes) {
+	FOR_EACH (changes) {
 		const char *name;
 		AUTO_CLOSE int dir_fd = change_open_parent(each, &name);
 		struct stat st;
@@ -210,7 +211,7 @@ static void take_step(step_fn *step, struct change *change, struct checkpoint *r
 /* All of it, whatever its size, and on disk before anything is changed. */
 static int save_present(const struct changes *changes, struct checkpoint *redo)
 {
-	FOR_EACH (each, changes) {
+	FOR_EACH (changes) {
 		const char *name = "";
 		AUTO_CLOSE int dir_fd = each->differs ? change_open_parent(each, &name) : -1;
 
@@ -236,12 +237,12 @@ static int put_back(struct changes *changes, int dir_fd, uint64_t limit_bytes, s
 		return ftruncate(fd, 0) < 0 ? error_sys(err, "cannot drop an unfinished checkpoint")
 					    : -1;
 	}
-	FOR_EACH_BACKWARDS (each, changes)
+	FOR_EACH_BACKWARDS (changes)
 		if (each->mode_now)
 			take_step(remove_new, each, &redo);
-	FOR_EACH (each, changes)
+	FOR_EACH (changes)
 		take_step(make_old, each, &redo);
-	FOR_EACH_BACKWARDS (each, changes)
+	FOR_EACH_BACKWARDS (changes)
 		if (S_ISDIR(each->before->mode))
 			take_step(restore_mode, each, &redo);
 	checkpoint_free(&redo);
@@ -266,11 +267,11 @@ int undo_changes(struct changes *changes, int dir_fd, const struct spec *spec, u
 			err,
 			"add --force to overwrite those edits, or --keep-edits to undo only the rest");
 	}
-	FOR_EACH (each, changes)
+	FOR_EACH (changes)
 		count += each->differs;
 	if (count && put_back(changes, dir_fd, spec->checkpoint_bytes, err) < 0)
 		return -1;
-	FOR_EACH (each, changes) {
+	FOR_EACH (changes) {
 		if (each->differs || each->flags & TINYVM_LEFT_AS_IT_IS)
 			change_tell(each, listener);
 	}

@@ -83,12 +83,13 @@ static int check_link(struct fs_request *request, const struct fs_place *old, mo
 {
 	struct fs_place new;
 	/* The new name would be a way to write to the old one. */
-	int result =
-		fs_place_check_change(old, type)
-			?: fs_place_find(request->server, request->node, request->name, 0, &new);
+	int result = fs_place_check_change(old, type);
 
 	if (result < 0)
 		return result == FS_NEEDS_SHADOW ? -EXDEV : result;
+	result = fs_place_find(request->server, request->node, request->name, 0, &new);
+	if (result < 0)
+		return result;
 	bool is_shadow = new.is_shadow || fs_place_check_change(&new, type) == FS_NEEDS_SHADOW;
 
 	return is_shadow == old->is_shadow ? fs_record(old) : -EXDEV;

@@ -12,9 +12,9 @@ from mocks.base import TcpMock
 
 DONE = "The work is done."
 HOSTS = ["api.openai.com", "generativelanguage.googleapis.com", "api.github.com", "api.githubcopilot.com"]
-MODEL = {"id": "gpt-4.1", "name": "Mock", "model_picker_enabled": True, "is_chat_default": True,
+MODEL = {"id": "gpt-5-mini", "name": "Mock", "model_picker_enabled": True, "is_chat_default": True,
          "policy": {"state": "enabled"}, "supported_endpoints": ["/chat/completions"],
-         "capabilities": {"type": "chat", "family": "gpt-4.1", "supports": {"tool_calls": True, "streaming": True},
+         "capabilities": {"type": "chat", "family": "gpt-5-mini", "supports": {"tool_calls": True, "streaming": True},
                           "limits": {"max_prompt_tokens": 128000, "max_context_window_tokens": 128000}}}
 GITHUB = {"/user": {"login": "ada", "id": 1}, "/models": {"data": [MODEL]},
           "/copilot_internal/user": {"login": "ada", "copilot_plan": "individual", "chat_enabled": True,

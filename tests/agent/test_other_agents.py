@@ -49,7 +49,6 @@ class OtherAgents(DebianCase):
         self.assertEqual(self.git("log -1 --format=%an:%s", project), "Ada:Edit the notes\n")
         self.assertEqual(self.git("show HEAD:notes", project), "first\nedited\n")
         self.assertEqual(search.in_files(self.scratch, key), set())
-        print(remarks.decode()[-900:])
 
     def test_codex(self):
         self.check("OPENAI_API_KEY", "sk-made-up-key-0123456789", "codex", "exec", "--model", "mock",
@@ -62,4 +61,4 @@ class OtherAgents(DebianCase):
         self.check("ANTHROPIC_API_KEY", KEY, "opencode", "run", "Do the work.", last_words="The command printed")
 
     def test_copilot(self):
-        self.check("COPILOT_GITHUB_TOKEN", GITHUB_KEY, "copilot", "--allow-all", "--model", "gpt-4.1", "-p", "Do the work.")
+        self.check("COPILOT_GITHUB_TOKEN", GITHUB_KEY, "copilot", "--allow-all", "-p", "Do the work.")

@@ -200,6 +200,27 @@ class Settings(SecretCase):
         self.request(self.open_https("api.test"))
         self.assertEqual(self.keys_seen(self.world.https), [KEY])
 
+    def test_an_image_keeps_its_own_bundle_wherever_that_is_or_else_gets_the_hosts(self):
+        fedora = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
+        hosts = Path(self.world.ca).read_text()
+        env = {**self.env, "SSL_CERT_FILE": self.world.ca}
+        script = f"cat $SSL_CERT_FILE; mkdir -p $(dirname {fedora}); echo own >{fedora}"
+        self.assertIn(hosts, self.run_guest(script, "--name", "bare", "--secret", "KEY@api.test", env=env).stdout.decode())
+        self.tinyvm("start", "bare", env=env)
+        self.addCleanup(self.tinyvm, "rm", "--force", "bare")
+        bundle = self.sh("bare", "cat $SSL_CERT_FILE").stdout.decode()
+        self.assertEqual((bundle[:4], bundle.count("BEGIN CERTIFICATE")), ("own\n", 1))
+
+    def test_a_github_tokens_placeholder_has_its_shape_and_is_replaced(self):
+        token = "github_pat_" + "A" * 22 + "_" + "b" * 59
+        self.use_own_sandbox("--secret", "KEY@api.test", "--ca", self.world.ca, env={"KEY": token})
+        self.assertRegex(self.placeholder, r"\Agithub_pat_[0-9a-f]{22}_[0-9a-f]{59}\Z")
+        for placeholder in self.placeholder, "tinyvm-placeholder-" + self.placeholder[43:75]:
+            with self.open_tls("api.test") as stream:
+                stream.sendall(get("api.test", Authorization=basic(placeholder)))
+                read_all(stream)
+            self.assertEqual(self.world.https.requests()[-1]["headers"]["authorization"], basic(token))
+
     def test_a_proxys_refusal_and_an_unknown_ca_are_explained(self):
         self.use_own_sandbox("--secret", "KEY@*.test", env={"HTTPS_PROXY": f"{PROXY}:3128", "NO_PROXY": ".other.test"})
         self.assertIn("refused with status 407", self.request(self.open_https("api.test")))
