@@ -174,3 +174,9 @@ static inline uint32_t agent_take_error(struct reader *payload, int old_code, st
 		error_set(err, old_code, "%s", text);
 	return status;
 }
+
+/* In the initramfs: modules for init to load, and their names in order, each ending with a NUL. */
+#define AGENT_MODULES_DIR "/tinyvm-modules"
+#define AGENT_MODULES_ORDER AGENT_MODULES_DIR "/order"
+/* Starts the line on the console with which init gives up before it has a link. */
+#define AGENT_GIVES_UP "tinyvm-init: "

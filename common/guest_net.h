@@ -15,3 +15,7 @@
 
 /* The descriptor on which tinyvm-net finds the socket. It exits when the other end closes. */
 #define GUEST_NET_FRAME_FD 3
+/* With --probe=PORT, which excludes a broker, it writes here when that port of the guest accepts.
+ */
+#define GUEST_NET_PROBE_FD 4
+#define GUEST_NET_PROBE_OPTION "--probe="

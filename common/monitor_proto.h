@@ -11,6 +11,8 @@
 #define MONITOR_MAX_CPUS 32
 #define MONITOR_MAX_DISKS 9
 #define MONITOR_CMDLINE_BYTES 1024
+#define MONITOR_MARKER_BYTES 128
+#define MONITOR_GUEST_CID 3 /* unless the user gives another */
 #define MONITOR_COUNTERS_BYTES 4096
 #define MONITOR_DEVICE_TREE_BYTES 12288
 /* Where RAM starts in a memory file: past its header, and aligned for huge pages. */
@@ -38,6 +40,7 @@ struct monitor_config {
 	bool holds_writes;    /* to the root disk, until MONITOR_ALLOW_WRITES */
 	bool holes_take_room; /* in the memory files, once they are mapped and read */
 	bool has_balloon;
+	uint32_t vsock_cid; /* or 0 for no such device */
 	uint8_t mac[6];
 	uint16_t mtu;
 	bool net_offloads;
@@ -47,6 +50,8 @@ struct monitor_config {
 	struct monitor_disk disks[MONITOR_MAX_DISKS];
 	char kernel_name[256]; /* for messages */
 	char cmdline[MONITOR_CMDLINE_BYTES];
+	bool replaces_cmdline; /* the monitor then adds only where the devices are */
+	char marker_text[MONITOR_MARKER_BYTES + 1];
 };
 
 enum monitor_type {
@@ -105,7 +110,8 @@ struct monitor_ended {
 	uint32_t reason;
 	uint32_t lost_writes; /* why the host failed a write to a disk that is kept; or 0 */
 	uint64_t created_ns, loaded_ns, first_instruction_ns;
-	char counters[MONITOR_COUNTERS_BYTES]; /* lines of "name value" */
+	char counters[MONITOR_COUNTERS_BYTES];	 /* lines of "name value" */
+	char cmdline[2 * MONITOR_CMDLINE_BYTES]; /* all that the kernel was given */
 	uint32_t device_tree_bytes;
 	uint8_t device_tree[MONITOR_DEVICE_TREE_BYTES];
 };

@@ -30,6 +30,8 @@ struct device_host {
 	void *context;
 	/* One edge on a device's line. */
 	void (*interrupt)(void *context, uint32_t line);
+	/* Optional. Each byte that the guest sends through the serial port. */
+	void (*printed)(void *context, uint8_t byte);
 };
 
 struct device;

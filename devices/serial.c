@@ -135,6 +135,8 @@ static void transmit(struct serial *serial, uint8_t byte)
 		start_timer(serial, OUTPUT_DELAY_NS);
 	if (buf_size(queue) < (loopback ? INPUT_BYTES : OUTPUT_BYTES))
 		buf_put_u8(queue, byte);
+	if (!loopback && serial->device.host->printed)
+		serial->device.host->printed(serial->device.host->context, byte);
 	if (!can_transmit(serial))
 		flush_output(serial);
 }

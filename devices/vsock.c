@@ -184,7 +184,7 @@ static void send_to_guest(struct vsock *vsock)
 	vsock->virtio.has_news |= !TAILQ_EMPTY(&vsock->turns);
 	while (vsock->transport_reset == RESET_NONE &&
 	       (vsock->reset_count || !TAILQ_EMPTY(&vsock->turns)) && (chain = virtq_pop(queue))) {
-		struct virtio_vsock_hdr header = {VSOCK_HOST_CID, VSOCK_GUEST_CID,
+		struct virtio_vsock_hdr header = {VSOCK_HOST_CID, vsock->config.guest_cid,
 						  .type = VIRTIO_VSOCK_TYPE_STREAM};
 		struct iovec header_parts[sizeof(header)];
 		struct span header_room = {header_parts, MIN(chain->to_guest.count, sizeof(header)),
@@ -262,7 +262,7 @@ static void take_packet(struct vsock *vsock, struct span *packet)
 	struct virtio_vsock_hdr header;
 
 	if (span_read(packet, &header, sizeof(header)) != sizeof(header) ||
-	    header.src_cid != VSOCK_GUEST_CID || header.dst_cid != VSOCK_HOST_CID)
+	    header.src_cid != vsock->config.guest_cid || header.dst_cid != VSOCK_HOST_CID)
 		return;
 	struct ports ports = {header.dst_port, header.src_port};
 	bool is_stream = header.type == VIRTIO_VSOCK_TYPE_STREAM;
@@ -471,14 +471,15 @@ static const struct virtio_ops vsock_ops = {
 	.restore = vsock_restore,
 };
 
-struct virtio *vsock_create(const struct device_host *host, vsock_dial_fn *dial, struct error *err)
+struct virtio *vsock_create(const struct device_host *host, uint32_t guest_cid, vsock_dial_fn *dial,
+			    struct error *err)
 {
 	struct vsock *vsock = virtio_create(sizeof(*vsock), &vsock_ops, host, err);
 
 	if (!vsock)
 		return NULL;
 	vsock->dial = dial;
-	vsock->config.guest_cid = VSOCK_GUEST_CID;
+	vsock->config.guest_cid = guest_cid;
 	vsock->virtio.config = &vsock->config;
 	vsock->virtio.config_bytes = sizeof(vsock->config);
 	TAILQ_INIT(&vsock->turns);

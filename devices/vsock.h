@@ -4,7 +4,6 @@
 #include "devices/virtio.h"
 
 #define VSOCK_HOST_CID 2
-#define VSOCK_GUEST_CID 3
 #define VSOCK_MAX_CONNECTIONS 1024
 /* The guest cannot take these of them, so that a flood at a port locks out no command. */
 #define VSOCK_KEPT_FOR_HOST 64
@@ -19,7 +18,8 @@
 /* The guest is connecting to a host port. Each call needs one vsock_answer_dial, later. */
 typedef void vsock_dial_fn(void *context, uint32_t host_port, uint32_t guest_port);
 
-struct virtio *vsock_create(const struct device_host *host, vsock_dial_fn *dial, struct error *err);
+struct virtio *vsock_create(const struct device_host *host, uint32_t guest_cid, vsock_dial_fn *dial,
+			    struct error *err);
 
 struct vsock_usage {
 	size_t connection_count;

@@ -43,6 +43,14 @@ const char *setup_or(const char *given, const char *key, const char *fallback);
 /* Fails, speaking of `what`, if the file is a program for another architecture. */
 int foreign_check(const char *path, const char *what, struct error *err);
 
+/* kernel.c */
+
+void kernel_load_modules(void);
+/* These three return -1. `option` is without its "CONFIG_". A driver may be a module. */
+int kernel_lacks(const char *option, struct error *err);
+int kernel_lacks_driver(const char *option, struct error *err);
+int kernel_explain_no_vsock(struct error *err);
+
 /* network.c */
 
 int network_prepare(struct error *err);

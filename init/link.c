@@ -24,6 +24,8 @@ static int connect_from(uint32_t own_port, uint32_t port)
 	struct timeval patience = {.tv_sec = 3600};
 	AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
+	if (fd < 0)
+		return -1;
 	setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &patience, sizeof(patience));
 	if (bind(fd, (struct sockaddr *)&own, sizeof(own)) < 0 ||
 	    connect(fd, (struct sockaddr *)&host, sizeof(host)) < 0)
@@ -168,9 +170,10 @@ int link_open(const struct link_handlers *given_handlers, struct error *err)
 	handlers = given_handlers;
 	/* Not from the last link's port, which may still be closing. */
 	link_fd = connect_from(AGENT_LAST_ROOT_PORT - opened++ % 256, AGENT_LINK_PORT);
+	if (link_fd < 0 && (errno == EAFNOSUPPORT || errno == ENODEV))
+		return kernel_explain_no_vsock(err);
 	if (link_fd < 0 || io_set_nonblocking(link_fd) < 0)
-		return error_sys(err,
-				 "cannot reach the host; the kernel needs virtio-vsock built in");
+		return error_sys(err, "cannot reach the host");
 	if (frame_receive(link_fd, &in, AGENT_MAX_REQUEST_BYTES, 0, &frame, err) < 0)
 		return error_prefix(err, "no settings from the host");
 	return setup_keep(frame.payload, err);

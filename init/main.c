@@ -2,8 +2,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/reboot.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <termios.h>
 
 #include "init/init.h"
 #include "init/session.h"
@@ -35,6 +37,8 @@ static int watch_children(struct error *err)
 	sigaddset(&signals, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	child_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (child_fd < 0 && errno == ENOSYS)
+		return kernel_lacks("SIGNALFD", err);
 	if (loop_watch(&init_loop, child_fd, EPOLLIN, on_children, NULL) < 0)
 		return error_sys(err, "cannot watch for children");
 	return 0;
@@ -90,10 +94,12 @@ static int set_up_sandbox(uint64_t *mounted_ns, struct error *err)
 	return host_ports_listen(err);
 }
 
+/* If init just exited, the kernel would bury the reason under a backtrace. */
 static int give_up(const struct error *err)
 {
-	fprintf(stderr, "init: %s\n", err->text);
-	return EXIT_FAILURE;
+	fprintf(stderr, "\n" AGENT_GIVES_UP "%s\n", err->text);
+	tcdrain(STDERR_FILENO);
+	return reboot(RB_AUTOBOOT);
 }
 
 int main(void)
@@ -103,8 +109,12 @@ int main(void)
 
 	if (getpid() != 1)
 		return ask_for_pause();
-	if (loop_init(&init_loop, &err) < 0)
+	if (loop_init(&init_loop, &err) < 0) {
+		if (err.code == ENOSYS)
+			kernel_lacks("EPOLL", &err);
 		return give_up(&err);
+	}
+	kernel_load_modules();
 	bool ready = prepare(&err) == 0;
 
 	if (link_open(&orders, &link_err) < 0)

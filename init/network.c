@@ -95,7 +95,7 @@ int network_configure(struct error *err)
 	if (ioctl(fd, SIOCGIFINDEX, &(struct ifreq){.ifr_name = DEVICE}) < 0)
 		return error_set(
 			err, ENODEV,
-			"the guest's kernel has no network device; add --net none, or use a kernel with virtio-net");
+			"the guest's kernel has no network device; add --net none, or use a kernel with CONFIG_INET and CONFIG_VIRTIO_NET");
 	if (strcmp(mode, "tap") != 0)
 		turn_off_ipv6();
 	if ((mac && set_mac(fd, mac) < 0) ||

@@ -65,7 +65,9 @@ int shares_mount(struct error *err)
 		return 0;
 	mkdir(ALL_SHARES, 0700);
 	if (mount(FS_TAG, ALL_SHARES, FS_TYPE, FS_MOUNT_FLAGS, NULL) < 0)
-		return error_sys(err, "the guest cannot mount shares; its kernel needs virtio-fs");
+		return error_sys(
+			err,
+			"the guest cannot mount shares; its kernel needs virtio-fs, CONFIG_VIRTIO_FS");
 	/* Outer ones first, so that none covers another. */
 	for (size_t depth = 0; left; depth++) {
 		for (size_t i = 0; (setting = setup_get("share", i)); i++) {

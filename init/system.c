@@ -28,16 +28,16 @@ static const struct {
 	const char *path, *type;
 	unsigned long flags;
 	const char *options;
-	bool optional; /* a small kernel may lack it */
+	const char *kernel_option; /* NULL if a small kernel may lack it */
 } mounts[] = {
-	{"/dev", "devtmpfs", MS_NOSUID, "mode=755", false},
-	{"/proc", "proc", SAFE | MS_NOEXEC, NULL, false},
-	{"/run", "tmpfs", SAFE, "mode=755", false},
-	{"/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666", false},
-	{"/dev/shm", "tmpfs", SAFE, "mode=1777", false},
-	{"/dev/mqueue", "mqueue", SAFE | MS_NOEXEC, NULL, true},
-	{"/sys", "sysfs", SAFE | MS_NOEXEC, NULL, true},
-	{"/sys/fs/cgroup", "cgroup2", SAFE | MS_NOEXEC, NULL, true},
+	{"/dev", "devtmpfs", MS_NOSUID, "mode=755", "DEVTMPFS"},
+	{"/proc", "proc", SAFE | MS_NOEXEC, NULL, "PROC_FS"},
+	{"/run", "tmpfs", SAFE, "mode=755", "TMPFS"},
+	{"/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666", "UNIX98_PTYS"},
+	{"/dev/shm", "tmpfs", SAFE, "mode=1777", "TMPFS"},
+	{"/dev/mqueue", "mqueue", SAFE | MS_NOEXEC, NULL, NULL},
+	{"/sys", "sysfs", SAFE | MS_NOEXEC, NULL, NULL},
+	{"/sys/fs/cgroup", "cgroup2", SAFE | MS_NOEXEC, NULL, NULL},
 };
 
 /* Above 0 for each that is mounted in the initramfs itself. Those below it move with it. */
@@ -80,12 +80,18 @@ static int mount_root(struct error *err)
 	 */
 	const char *options = "noinit_itable,no_prefetch_block_bitmaps,discard";
 
-	if (mount("/dev/vda", NEW_ROOT, "ext4", 0, options) < 0)
-		return error_set(err, errno, "the guest cannot mount the image (%s); %s",
-				 strerror(errno),
-				 errno == ENOENT || errno == ENODEV
-					 ? "its kernel needs virtio-blk and ext4 built in"
-					 : "check it with e2fsck -f");
+	int result = mount("/dev/vda", NEW_ROOT, "ext4", 0, options);
+
+	/* Before Linux 5.13 there is no prefetching to turn off. */
+	if (result < 0 && errno == EINVAL)
+		result = mount("/dev/vda", NEW_ROOT, "ext4", 0, options = "noinit_itable,discard");
+	if (result < 0 && (errno == ENOENT || errno == ENODEV))
+		return kernel_lacks_driver(access("/dev/vda", F_OK) ? "VIRTIO_BLK" : "EXT4_FS",
+					   err);
+	if (result < 0)
+		return error_set(err, errno,
+				 "the guest cannot mount the image (%s); check it with e2fsck -f",
+				 strerror(errno));
 	if (setup_get("root-bytes", 0) && grow_root(setup_get("root-bytes", 0), options, err) < 0)
 		return -1;
 	/* A chroot alone would stop user namespaces from working. */
@@ -103,9 +109,12 @@ int system_prepare(struct error *err)
 			  mounts[i].options) == 0) {
 			if (!strchr(mounts[i].path + 1, '/'))
 				top_fds[i] = open(mounts[i].path, O_PATH | O_CLOEXEC);
-		} else if (!mounts[i].optional) {
-			return error_sys(err, "the guest cannot mount %s; its kernel needs %s",
-					 mounts[i].path, mounts[i].type);
+		} else if (mounts[i].kernel_option) {
+			/* Without CONFIG_TMPFS there is a tmpfs, but it takes no options. */
+			return errno == ENODEV || errno == EINVAL
+				       ? kernel_lacks(mounts[i].kernel_option, err)
+				       : error_sys(err, "the guest cannot mount %s",
+						   mounts[i].path);
 		}
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(symlinks); i++) {
@@ -129,7 +138,7 @@ static int move_mounts_to_root(struct error *err)
 		mkdir(mounts[i].path, 0755);
 		if (syscall(SYS_move_mount, fd, "", AT_FDCWD, mounts[i].path,
 			    FROM_EMPTY_PATH | TO_LINKS_TARGET) < 0 &&
-		    !mounts[i].optional)
+		    mounts[i].kernel_option)
 			return error_sys(err, "the guest cannot mount %s", mounts[i].path);
 	}
 	return 0;

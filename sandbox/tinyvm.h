@@ -120,7 +120,8 @@ tinyvm_config *tinyvm_config_new_in(const tinyvm_context *context, tinyvm_error 
 void tinyvm_config_free(tinyvm_config *config);
 /*
  * Checks the value and keeps a copy. A list appends; an empty value clears a key. The key
- * "config" reads an INI file. After a failure the config is as it was.
+ * "config" reads an INI file, and "firecracker-config" one of Firecracker's. After a failure the
+ * config is as it was.
  */
 int tinyvm_config_set(tinyvm_config *config, const char *key, const char *value, tinyvm_error *err);
 /* Does to `config` what was done to `over`. The context of `config` refuses none of it. */
@@ -285,7 +286,8 @@ tinyvm_record *tinyvm_inspect(tinyvm *vm, tinyvm_error *err);
 /*
  * What this handle has heard so far: "reason", "message", "console", "main_status", "ports" and
  * "denied"; "time.*" in nanoseconds of CLOCK_MONOTONIC; "usage.*"; with "timeline" set,
- * "counters.*"; and for TINYVM_REUSED, the keys of the settings that have "changed".
+ * "counters.*" and the kernel's "cmdline"; and for TINYVM_REUSED, the keys of the settings that
+ * have "changed".
  */
 tinyvm_record *tinyvm_outcome(tinyvm *vm, tinyvm_error *err);
 /* "initcall.NAME" in microseconds, for a running sandbox that has "initcalls" set. */
@@ -420,8 +422,8 @@ int tinyvm_hibernate(tinyvm *vm, tinyvm_error *err);
 tinyvm_record *tinyvm_snapshot_list(tinyvm_error *err);
 tinyvm_record *tinyvm_snapshot_list_in(const tinyvm_context *context, tinyvm_error *err);
 /*
- * "name", "path", "sandbox", "created" and "settings.*"; and the space that it takes, as
- * "memory_bytes" and "disk_bytes".
+ * "name", "path", "image_path", "sandbox", "created" and "settings.*"; and the space that it takes,
+ * as "memory_bytes" and "disk_bytes".
  */
 tinyvm_record *tinyvm_snapshot_inspect(const char *name, tinyvm_error *err);
 tinyvm_record *tinyvm_snapshot_inspect_in(const tinyvm_context *context, const char *name,

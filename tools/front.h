@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdio.h>
+#include <string.h>
 
 #include "common/error.h"
 #include "sandbox/tinyvm.h"
@@ -49,4 +50,10 @@ static inline const char *error_for_user(const struct error *err, char text[ERRO
 	snprintf(text, ERROR_LINE_BYTES, "%.*s%s%s", (int)tinyvm_error_message_length(err),
 		 err->text, *hint ? "; " : "", hint);
 	return text;
+}
+
+/* Such a setting is applied before the others, which beat it wherever they stand. */
+static inline bool setting_is_file(const char *key)
+{
+	return !strcmp(key, "config") || !strcmp(key, "firecracker-config");
 }

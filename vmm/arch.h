@@ -30,6 +30,8 @@ struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes);
 int arch_create_platform(struct vm *vm, struct error *err);
 /* After all vCPUs exist. */
 int arch_configure_vcpus(struct vm *vm, struct error *err);
+/* After all devices exist: the first of the kernel's arguments, each with a space behind it. */
+void arch_begin_cmdline(const struct vm *vm, bool with_defaults, struct buf *cmdline);
 /* After all devices exist: loads the kernel, describes the machine, and sets vCPU 0 to start it. */
 int arch_boot(struct vm *vm, const struct boot_files *files, struct error *err);
 

@@ -1,6 +1,7 @@
 /* Builds the machine that the keeper describes: KVM, the devices, then any kernel. */
 #include "vmm/assemble.h"
 
+#include <stdio.h>
 #include <sys/mman.h>
 
 #include "devices/balloon.h"
@@ -46,10 +47,16 @@ static void release_memory(void *context, uint8_t *host, size_t size_bytes)
 	memory_release(&((struct vm *)context)->memory, host, size_bytes);
 }
 
+static void take_output(void *context, uint8_t byte)
+{
+	marker_take_output(&((struct vm *)context)->marker, byte);
+}
+
 static int add_devices(struct vm *vm, const struct monitor_config *config, const int *fds,
 		       vsock_dial_fn *dial, struct error *err)
 {
 	vm->host.interrupt = bus_interrupt;
+	vm->host.printed = take_output;
 	if (bus_add_serial(vm, serial_create(&vm->host, fds[config->console_fd], err)) < 0)
 		return -1;
 	for (uint32_t i = 0; i < config->disk_count; i++) {
@@ -68,9 +75,11 @@ static int add_devices(struct vm *vm, const struct monitor_config *config, const
 	if (config->fs_fd >= 0 &&
 	    bus_add_virtio(vm, fs_device_create(&vm->host, fds[config->fs_fd], err), err) < 0)
 		return -1;
-	vm->vsock = vsock_create(&vm->host, dial, err);
-	if (bus_add_virtio(vm, vm->vsock, err) < 0)
-		return -1;
+	if (config->vsock_cid) {
+		vm->vsock = vsock_create(&vm->host, config->vsock_cid, dial, err);
+		if (bus_add_virtio(vm, vm->vsock, err) < 0)
+			return -1;
+	}
 	return config->has_balloon
 		       ? bus_add_virtio(vm, balloon_create(&vm->host, release_memory, err), err)
 		       : 0;
@@ -100,12 +109,12 @@ static void unmap_files(void *context)
 }
 
 static int load_kernel(struct vm *vm, const struct monitor_config *config, const int *fds,
-		       struct error *err)
+		       const char *cmdline, struct error *err)
 {
 	static struct boot_files files;
 	static struct loop_timer unmap = {.expired = unmap_files, .context = &files};
 
-	files.cmdline = config->cmdline;
+	files.cmdline = cmdline;
 	if (config->initrd_fd >= 0 && map_file(fds[config->initrd_fd], &files.initrd, err) < 0)
 		return error_prefix(err, "the initramfs");
 	if (map_file(fds[config->kernel_fd], &files.kernel, err) < 0 ||
@@ -116,24 +125,38 @@ static int load_kernel(struct vm *vm, const struct monitor_config *config, const
 	return 0;
 }
 
+static int write_cmdline(const struct vm *vm, const struct monitor_config *config,
+			 struct monitor_ended *facts, struct error *err)
+{
+	AUTO_BUF struct buf cmdline = {0};
+
+	arch_begin_cmdline(vm, !config->replaces_cmdline, &cmdline);
+	buf_printf(&cmdline, "%s", config->cmdline);
+	if (cmdline.failed)
+		return error_sys(err, "cannot build the kernel's command line");
+	snprintf(facts->cmdline, sizeof(facts->cmdline), "%s", buf_data(&cmdline));
+	return 0;
+}
+
 int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,
-	     vsock_dial_fn *dial, struct monitor_ended *times, struct error *err)
+	     vsock_dial_fn *dial, struct monitor_ended *facts, struct error *err)
 {
 	int kvm_fd = fds[config->kvm_fd];
 
 	if (arch_check_host(kvm_fd, err) < 0 ||
 	    vm_create(vm, kvm_fd, config->cpu_count, config->memory_bytes, err) < 0 ||
-	    add_devices(vm, config, fds, dial, err) < 0)
+	    add_devices(vm, config, fds, dial, err) < 0 ||
+	    write_cmdline(vm, config, facts, err) < 0)
 		return -1;
 	close_fd(&vm->kvm_fd);
-	times->created_ns = now_ns();
+	facts->created_ns = now_ns();
 	/* They came along in case the template is of no use. */
 	if (config->is_template) {
 		close(fds[config->kernel_fd]);
 		close(fds[config->initrd_fd]);
 	}
-	if (config->state_fd < 0 && load_kernel(vm, config, fds, err) < 0)
+	if (config->state_fd < 0 && load_kernel(vm, config, fds, facts->cmdline, err) < 0)
 		return -1;
-	times->loaded_ns = now_ns();
+	facts->loaded_ns = now_ns();
 	return 0;
 }

@@ -6,4 +6,4 @@
 
 /* `fds` came with the config. Afterwards it needs only any saved state, and vcpus_start. */
 int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,
-	     vsock_dial_fn *dial, struct monitor_ended *times, struct error *err);
+	     vsock_dial_fn *dial, struct monitor_ended *facts, struct error *err);

@@ -5,9 +5,6 @@
 #include "devices/serial.h"
 #include "vmm/arch.h"
 
-/* The value that Firecracker's boot timer waits for. */
-#define BOOT_MARKER_VALUE 123
-
 /* Not by irqfd, which reaches an I/O APIC only through a worker thread of the host's kernel. */
 void bus_interrupt(void *context, uint32_t line)
 {
@@ -130,10 +127,8 @@ void bus_mmio(struct vm *vm, struct kvm_run *run)
 			   run->mmio.is_write);
 	} else if (!run->mmio.is_write) {
 		memset(run->mmio.data, 0xff, size_bytes);
-	} else if (run->mmio.phys_addr == arch_layout.boot_marker_address &&
-		   run->mmio.data[0] == BOOT_MARKER_VALUE && vm->boot_marked) {
-		vm->boot_marked(vm);
-		vm->boot_marked = NULL;
+	} else if (run->mmio.phys_addr == arch_layout.boot_marker_address) {
+		marker_take_write(&vm->marker, run->mmio.data[0]);
 	}
 }
 

@@ -17,7 +17,7 @@
 #include "vmm/restore_filter.h"
 #include "vmm/syscalls.h"
 
-/* Without a power-off device Linux only halts, and KVM does not report that. So we look. */
+/* Without ACPI, Linux only halts, and KVM does not report that. So we look. */
 #define CHECK_NS NS_PER_S
 #define MAX_FDS (VSOCK_MAX_CONNECTIONS + 256)
 
@@ -62,9 +62,8 @@ static void dial(void *context, uint32_t host_port, uint32_t guest_port)
 	tell_keeper((struct monitor_message){MONITOR_DIAL, host_port, guest_port, 0});
 }
 
-static void boot_marked(struct vm *vm)
+static void boot_marked(void)
 {
-	(void)vm;
 	tell_keeper((struct monitor_message){MONITOR_BOOT_MARKER, .value = now_ns()});
 }
 
@@ -192,7 +191,7 @@ static void obey(struct vm *vm, const struct monitor_message *message, int fds[M
 {
 	switch (message->type) {
 	case MONITOR_CONNECT:
-		if (fds[0] >= 0)
+		if (fds[0] >= 0 && vm->vsock)
 			vsock_connect(vm->vsock, message->guest_port, take_fd(&fds[0]));
 		break;
 	case MONITOR_DIAL_ANSWER:
@@ -305,7 +304,7 @@ static int start(struct vm *vm, struct error *err)
 	if (got != sizeof(monitor.config))
 		return error_set(err, EPROTO, "tinyvm-monitor is started by tinyvm, not by hand");
 	vm->host.warn = warn;
-	vm->boot_marked = boot_marked;
+	marker_init(&vm->marker, monitor.config.marker_text, boot_marked);
 	if (assemble(vm, &monitor.config, fds, dial, &monitor.ended, err) < 0 ||
 	    (monitor.config.want_device_tree && report_device_tree(vm, err) < 0))
 		return -1;

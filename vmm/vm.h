@@ -24,6 +24,14 @@ struct vcpu {
 	pthread_t thread;
 };
 
+struct marker {
+	void (*reached)(void); /* called once, on a vCPU's thread with the lock */
+	const char *text;
+	size_t length;
+	bool takes_byte;
+	uint8_t recent[MONITOR_MARKER_BYTES]; /* the last `length` bytes of the console */
+};
+
 struct vm {
 	int kvm_fd, fd;
 	pthread_mutex_t lock;
@@ -33,7 +41,7 @@ struct vm {
 	struct device *serial;
 	struct virtio *virtio[VM_MAX_DEVICES];
 	size_t virtio_count;
-	struct virtio *vsock;
+	struct virtio *vsock;			  /* a bare machine may have none */
 	struct kvm_coalesced_mmio_ring *deferred; /* writes that KVM holds for us; may be NULL */
 	struct iovec device_tree; /* if it has one; at most MONITOR_DEVICE_TREE_BYTES */
 
@@ -46,8 +54,7 @@ struct vm {
 	enum monitor_end end;
 	int ended_fd; /* an eventfd, written when `end` is set */
 	uint64_t first_instruction_ns;
-	/* Called once, on a vCPU's thread with the lock, if the guest writes the boot marker. */
-	void (*boot_marked)(struct vm *vm);
+	struct marker marker;
 
 	struct memory memory;
 };
@@ -83,6 +90,13 @@ void bus_mmio(struct vm *vm, struct kvm_run *run);
 /* With the vCPUs parked. */
 void bus_quiesce(struct vm *vm);
 void bus_resume(struct vm *vm);
+
+/* marker.c. A text that is not empty takes the place of every other form of the boot marker. */
+
+void marker_init(struct marker *marker, const char *text, void (*reached)(void));
+/* A byte that the guest has written to the marker's address or port; or to the console. */
+void marker_take_write(struct marker *marker, uint8_t byte);
+void marker_take_output(struct marker *marker, uint8_t byte);
 
 /* state.c: the whole machine in files. Its vCPUs are parked or have not started. */
 

@@ -126,6 +126,7 @@ tinyvm_record *tinyvm_snapshot_inspect_in(const tinyvm_context *context, const c
 		return NULL;
 	record_add(&facts, RECORD_TEXT, "name", name);
 	record_add(&facts, RECORD_TEXT, "path", store_path(&store, "", path));
+	record_add(&facts, RECORD_TEXT, "image_path", store_path(&store, STORE_BASE, path));
 	record_add(&facts, RECORD_TEXT, "sandbox", record_text(&manifest, "sandbox"));
 	record_add_number(&facts, "created", record_number(&manifest, "created"));
 	record_add_number(&facts, "memory_bytes", stored_bytes(&store, STORE_MEMORY));

@@ -83,9 +83,10 @@ int console_attach(struct launch *launch, struct error *err)
 	return 0;
 }
 
-const char *console_finish(void)
+struct console_words console_finish(void)
 {
-	const char *lines[TAIL_LINES], *panic = "";
+	struct console_words said = {"", ""};
+	const char *lines[TAIL_LINES];
 	size_t count = 0;
 
 	/* Bounded, since only a monitor that has been taken over could still be writing. */
@@ -105,11 +106,13 @@ const char *console_finish(void)
 		text_make_printable(line, length);
 		line[length] = '\0';
 		if (strstr(line, PANIC_PREFIX))
-			panic = strstr(line, PANIC_PREFIX) + strlen(PANIC_PREFIX);
+			said.panic = strstr(line, PANIC_PREFIX) + strlen(PANIC_PREFIX);
+		if (!strncmp(line, AGENT_GIVES_UP, strlen(AGENT_GIVES_UP)))
+			said.by_init = line + strlen(AGENT_GIVES_UP);
 		if (length)
 			lines[count++ % TAIL_LINES] = line;
 	}
 	for (size_t i = count - MIN(count, TAIL_LINES); i < count; i++)
 		record_add(&keeper.facts, RECORD_ITEM, "console", lines[i % TAIL_LINES]);
-	return panic;
+	return said;
 }

@@ -40,7 +40,7 @@ struct verb {
 };
 
 static TAILQ_HEAD(, client) clients = TAILQ_HEAD_INITIALIZER(clients);
-static int listener_fd = -1;
+static int listener_fd = -1, users_listener_fd = -1;
 static struct loop_timer accept_retry;
 
 static const char *state_name(void)
@@ -309,15 +309,15 @@ static void on_client(void *context, uint32_t events)
 
 static void on_listener(void *context, uint32_t events)
 {
+	const int *listener = context;
 	struct client *client = calloc(1, sizeof(*client));
-	int fd = client ? accept4(listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+	int fd = client ? accept4(*listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
 
-	(void)context;
 	(void)events;
 	if (fd < 0) {
 		/* Out of descriptors or memory: clients wait in the backlog, and we do not spin. */
 		if (errno != EAGAIN) {
-			loop_unwatch(&keeper.loop, listener_fd);
+			loop_unwatch(&keeper.loop, *listener);
 			loop_timer_start(&keeper.loop, &accept_retry, ACCEPT_RETRY_NS);
 		}
 		free(client);
@@ -332,9 +332,18 @@ static void on_listener(void *context, uint32_t events)
 		read_line(client);
 }
 
+static int watch_listeners(void)
+{
+	if (users_listener_fd >= 0 && loop_watch(&keeper.loop, users_listener_fd, EPOLLIN,
+						 on_listener, &users_listener_fd) < 0)
+		return -1;
+	return loop_watch(&keeper.loop, listener_fd, EPOLLIN, on_listener, &listener_fd);
+}
+
 static void on_accept_retry(void *context)
 {
-	loop_watch(&keeper.loop, listener_fd, EPOLLIN, on_listener, context);
+	(void)context;
+	watch_listeners();
 }
 
 static const char *socket_name(void)
@@ -349,10 +358,11 @@ int control_listen(struct error *err)
 		unlinkat(keeper.claim.dir_fd, STORE_VISIT_SOCKET, 0);
 		unlinkat(keeper.claim.dir_fd, socket_name(), 0);
 	}
+	if (vsock_socket_is_wanted() && (users_listener_fd = vsock_socket_listen(err)) < 0)
+		return -1;
 	accept_retry.expired = on_accept_retry;
 	listener_fd = store_socket(keeper.claim.dir_fd, socket_name(), true, SOCK_NONBLOCK);
-	if (listener_fd < 0 ||
-	    loop_watch(&keeper.loop, listener_fd, EPOLLIN, on_listener, NULL) < 0)
+	if (listener_fd < 0 || watch_listeners() < 0)
 		return error_sys(err, "cannot make the control socket in %s", keeper.store.home);
 	if (keeper.start != START_VISIT)
 		store_change_holder(&keeper.claim, HELD_BY_KEEPER);
@@ -364,5 +374,7 @@ void control_close(void)
 	if (listener_fd >= 0)
 		unlinkat(keeper.claim.dir_fd, socket_name(), 0);
 	loop_close(&keeper.loop, &listener_fd);
+	vsock_socket_remove();
+	loop_close(&keeper.loop, &users_listener_fd);
 	control_serve_waiting();
 }

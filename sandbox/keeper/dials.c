@@ -116,6 +116,8 @@ static int open_port(uint32_t port, uint32_t guest_port)
 	if (!keeper_is_bare() && port >= AGENT_TICKET_PORT_BASE &&
 	    port - AGENT_TICKET_PORT_BASE <= UINT16_MAX)
 		return open_ticket(port - AGENT_TICKET_PORT_BASE);
+	if (vsock_socket_is_wanted())
+		return vsock_socket_connect(port);
 	snprintf(name, sizeof(name), STORE_SOCKET "_%u", port);
 	return store_socket(keeper.claim.dir_fd, name, false, SOCK_NONBLOCK);
 }

@@ -184,6 +184,7 @@ struct launch {
 	struct monitor_config config;
 	int fds[MONITOR_MAX_DISKS + 14];
 	size_t fd_count;
+	bool initrd_is_joined; /* from several files, in memory */
 };
 
 /* `readable` is called when the monitor has sent a message. */
@@ -277,8 +278,31 @@ int image_loan_attach(struct launch *launch, struct monitor_disk *root, struct e
 /* console.c */
 
 int console_attach(struct launch *launch, struct error *err);
-/* Adds the last lines to the facts. Returns the kernel's reason for a panic, or "". */
-const char *console_finish(void);
+
+/* Each is "" if the guest did not say it. */
+struct console_words {
+	const char *panic;   /* the kernel's reason for it */
+	const char *by_init; /* init's reason for giving up */
+};
+
+/* Adds the last lines to the facts. */
+struct console_words console_finish(void);
+
+/* boot_files.c */
+
+int boot_put_cmdline(struct monitor_config *config, struct error *err);
+/* The kernel and the initramfs. */
+int boot_add_files(struct launch *launch, struct error *err);
+/* Replaces the error if it can tell what the kernel lacks. */
+void boot_explain_failure(const struct console_words *said, struct error *end);
+
+/* vsock_socket.c */
+
+bool vsock_socket_is_wanted(void);
+/* Both return a socket that is the caller's. */
+int vsock_socket_listen(struct error *err);
+int vsock_socket_connect(uint32_t port);
+void vsock_socket_remove(void);
 
 /* egress.c: the broker. */
 
@@ -300,6 +324,16 @@ void egress_finish(void);
 
 int network_attach(struct launch *launch, struct error *err);
 void network_describe(struct buf *setup);
+/* Starts tinyvm-net now, to knock at that port of the guest. Takes the descriptor that it reports
+ * on. */
+int network_probe(uint16_t port, int report_fd, struct error *err);
+
+/* until.c */
+
+/* After network_attach. */
+int until_attach(struct launch *launch, struct error *err);
+/* The monitor has seen the boot marker. */
+void until_marked(uint64_t time_ns);
 
 /* idle.c: --idle-pause. A sleeping guest takes every order as a running one does. */
 

@@ -184,7 +184,8 @@ void lifecycle_init(int owner_fd)
 /* How the run ended, as an error. After an orderly end its code is 0. */
 static void explain_end(struct error *end)
 {
-	const char *panic = console_finish();
+	struct console_words said = console_finish();
+	const char *panic = said.panic;
 	bool has_panic = !strcmp(keeper.reason, "panic") && *panic;
 	bool died_in_boot = keeper.cause.code == ECONNRESET && !keeper.ready_ns;
 
@@ -199,6 +200,8 @@ static void explain_end(struct error *end)
 	else if (died_in_boot || has_panic)
 		error_set(end, end->code, "%s%s%s%s", end->text, died_in_boot ? " during boot" : "",
 			  has_panic ? ": " : "", has_panic ? panic : "");
+	if (end->code && keeper.started_ns)
+		boot_explain_failure(&said, end);
 	/* Before it was launched, the code that refused the hibernation has said so. */
 	if (end->code && keeper.start == START_RESUME && keeper.started_ns && !keeper.ready_ns &&
 	    store_has(&keeper.store, STORE_MANIFEST))

@@ -73,20 +73,9 @@ static void on_ended(struct monitor_ended *ended)
 	record_add_number(&keeper.facts, "time.first_instruction", ended->first_instruction_ns);
 	ended->counters[sizeof(ended->counters) - 1] = '\0';
 	add_counters(ended->counters);
-}
-
-static void on_boot_marker(uint64_t time_ns)
-{
-	static bool seen;
-	AUTO_RECORD struct record marked = {0};
-
-	if (seen)
-		return;
-	seen = true;
-	record_add_number(&marked, "time.boot_marker", time_ns);
-	events_send(KEEPER_MILESTONE + TINYVM_BOOT_MARKER, &marked);
-	if (keeper.spec.until_marker)
-		machine_halt("stopped", NULL);
+	ended->cmdline[sizeof(ended->cmdline) - 1] = '\0';
+	if (keeper.spec.timeline)
+		record_add(&keeper.facts, RECORD_TEXT, "cmdline", ended->cmdline);
 }
 
 static void take_message(const struct monitor_message *message)
@@ -120,7 +109,7 @@ static void take_message(const struct monitor_message *message)
 		idle_set_asleep(message->type == MONITOR_ASLEEP);
 		break;
 	case MONITOR_BOOT_MARKER:
-		on_boot_marker(message->value);
+		until_marked(message->value);
 		break;
 	default:
 		break;

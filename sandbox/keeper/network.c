@@ -46,6 +46,20 @@ static void on_first_frame(void *context, uint32_t events)
 	loop_close(&keeper.loop, &helper_end);
 }
 
+int network_probe(uint16_t port, int report_fd, struct error *err)
+{
+	AUTO_BUF struct buf words = {0};
+
+	buf_printf(&words, GUEST_NET_PROBE_OPTION "%u", port);
+	buf_put_u8(&words, '\0');
+	int result =
+		child_start(&helper, "tinyvm-net", &words, (int[]){helper_end, report_fd}, 2, err);
+
+	close_fd(&report_fd);
+	loop_close(&keeper.loop, &helper_end);
+	return result;
+}
+
 static int open_helper_socket(struct monitor_config *config, struct error *err)
 {
 	int ends[2];
@@ -91,6 +105,8 @@ static void choose_mac(uint8_t mac[6])
 
 	memcpy(mac, &hash, 6);
 	mac[0] = 0x02;
+	if (keeper_is_bare() && keeper.spec.mac)
+		ether_aton_r(keeper.spec.mac, (struct ether_addr *)mac);
 }
 
 static void describe_mac(struct buf *setup)

@@ -35,6 +35,8 @@ void template_describe(const struct monitor_config *sandbox, struct monitor_conf
 	blank->memory_bytes = sandbox->memory_bytes;
 	blank->holes_take_room = sandbox->holes_take_room;
 	blank->has_balloon = sandbox->has_balloon;
+	blank->vsock_cid = sandbox->vsock_cid;
+	blank->replaces_cmdline = sandbox->replaces_cmdline;
 	blank->kernel_fd = KERNEL;
 	blank->initrd_fd = INITRD;
 	blank->kvm_fd = KVM;

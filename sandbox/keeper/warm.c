@@ -8,7 +8,11 @@
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "common/io.h"
 #include "common/spawn.h"
@@ -30,7 +34,8 @@ static struct loop_timer maker_delay;
 static enum start_mode chosen_mode(void)
 {
 	const struct spec *spec = &keeper.spec;
-	bool is_watched = spec->timeline || spec->initcalls || spec->cmdline || spec->console;
+	bool is_watched = spec->timeline || spec->initcalls || spec->cmdline ||
+			  spec->replace_cmdline || spec->initrd || spec->console;
 
 	if (keeper_is_bare() || keeper_is_restore())
 		return START_MODE_COLD;
@@ -51,6 +56,19 @@ static void put_identity(struct buf *shape, int dir_fd, const char *path)
 	buf_put(shape, &info.st_ctim, sizeof(info.st_ctim));
 }
 
+/* For a file that is made anew at each start. */
+static void put_contents(struct buf *shape, int fd)
+{
+	size_t size_bytes = (size_t)lseek(fd, 0, SEEK_END);
+	void *data = mmap(NULL, size_bytes, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	shape->failed |= data == MAP_FAILED;
+	if (data == MAP_FAILED)
+		return;
+	buf_put_u64(shape, XXH3_64bits(data, size_bytes));
+	munmap(data, size_bytes);
+}
+
 /* The id of the host's boot stands for its CPU, its microcode and its kernel. */
 static bool name_template(const struct launch *launch)
 {
@@ -62,7 +80,10 @@ static bool name_template(const struct launch *launch)
 	template_describe(&launch->config, &plan.config);
 	buf_put(&shape, &plan.config, sizeof(plan.config));
 	put_identity(&shape, launch->fds[launch->config.kernel_fd], "");
-	put_identity(&shape, launch->fds[launch->config.initrd_fd], "");
+	if (launch->initrd_is_joined)
+		put_contents(&shape, launch->fds[launch->config.initrd_fd]);
+	else
+		put_identity(&shape, launch->fds[launch->config.initrd_fd], "");
 	snprintf(monitor_path, sizeof(monitor_path), "%s/libexec/tinyvm/tinyvm-monitor",
 		 keeper.prefix);
 	put_identity(&shape, AT_FDCWD, monitor_path);

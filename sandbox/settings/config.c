@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "sandbox/settings/firecracker_file.h"
 #include "sandbox/settings/ini_file.h"
 #include "sandbox/settings/rule_lists.h"
 
@@ -131,6 +132,8 @@ static int name_bad_value(const struct option_entry *setting, const char *text, 
 	return error_prefix(err, "%s '%.200s'", setting->option.name, text);
 }
 
+static int read_firecracker_file(tinyvm_config *config, const char *path, struct error *err);
+
 /* NOLINTBEGIN(misc-no-recursion): files include each other, up to MAX_INCLUDE_DEPTH */
 static int take_value(tinyvm_config *config, const struct option_entry *setting,
 		      const struct value *value, struct error *err)
@@ -142,6 +145,8 @@ static int take_value(tinyvm_config *config, const struct option_entry *setting,
 		return error_set(err, ENOMEM, "out of memory");
 	if (!strcmp(setting->option.name, "config"))
 		return config_read_file(config, text, err);
+	if (!strcmp(setting->option.name, "firecracker-config"))
+		return read_firecracker_file(config, text, err);
 	if (!strcmp(setting->option.name, "no-tty"))
 		return store(config, SETTING(tty), value->number ? "false" : "true", err);
 	return value->omitted ? 0 : store(config, setting, text, err);
@@ -203,6 +208,17 @@ int config_read_file(tinyvm_config *config, const char *path, struct error *err)
 		return -1;
 	changed.include_depth++;
 	if (ini_file_read(path, config->include_depth > 0, put_line, &changed, err) < 0)
+		return -1;
+	swap_settings(config, &changed);
+	return 0;
+}
+
+static int read_firecracker_file(tinyvm_config *config, const char *path, struct error *err)
+{
+	AUTO_CONFIG tinyvm_config changed = {0};
+
+	if (config_duplicate(&changed, config, err) < 0 ||
+	    firecracker_file_read(path, put_line, &changed, err) < 0)
 		return -1;
 	swap_settings(config, &changed);
 	return 0;

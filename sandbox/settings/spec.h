@@ -28,14 +28,15 @@ enum start_mode {
 /* A text is NULL, and a number 0, if the setting has neither a value nor a default. */
 struct spec {
 	/* The machine. */
-	const char *name, *image, *from, *kernel, *initrd, *cmdline, *cgroup;
-	uint64_t cpus, memory_bytes, disk_bytes, boot_timeout_ms, idle_pause_ms;
+	const char *name, *image, *from, *kernel, *initrd, *modules, *cmdline, *replace_cmdline;
+	const char *cgroup, *vsock;
+	uint64_t cpus, memory_bytes, disk_bytes, boot_timeout_ms, idle_pause_ms, vsock_cid;
 	uint64_t start_mode; /* an enum start_mode */
 	struct texts disks, shares, hide, shadow, protect, unprotect;
 	bool rm, guest_pause;
 
 	/* Its network. */
-	const char *net, *ip, *gateway;
+	const char *net, *ip, *gateway, *mac;
 	struct texts dns, publish, host_ports, secrets, cas;
 	struct texts allow, added_allow, removed_allow; /* rules.h joins them */
 	bool allow_list;
@@ -48,7 +49,7 @@ struct spec {
 	bool tty, detach, read_only, pid1, detach_on_hangup;
 
 	/* Measuring. */
-	const char *console, *timeline, *dump_dtb;
+	const char *console, *timeline, *dump_dtb, *until_console, *until_port;
 	bool initcalls, until_marker;
 
 	/* A project. */

@@ -28,6 +28,11 @@ value_parser value_switch, value_cpus, value_memory, value_duration, value_port,
 	value_share, value_rule, value_secret, value_endpoint, value_publish, value_disk_size,
 	value_offset, value_start_mode, value_checkpoint;
 
+/* machine_values.c */
+value_parser value_mac, value_vsock, value_cid, value_console_text, value_guest_port;
+/* Of [ADDRESS:]PORT. The address is 0 if there is none, and the port is 0 if the text is bad. */
+struct sockaddr_in guest_port_parse(const char *text);
+
 /* The parts of HOST_DIR:GUEST_DIR[:ro]. `guest` is NULL if it has no such form. */
 struct share {
 	size_t host_length, guest_length;

@@ -34,9 +34,11 @@ static bool same_places(struct texts a, struct texts b)
 int saved_settings_check(const tinyvm_config *saved, const tinyvm_config *wanted, struct error *err)
 {
 	const struct option_entry *const fixed[] = {
-		SETTING(cpus),	SETTING(memory_bytes), SETTING(kernel),	   SETTING(cmdline),
-		SETTING(disks), SETTING(net),	       SETTING(ip),	   SETTING(gateway),
-		SETTING(dns),	SETTING(guest_pause),  SETTING(disk_bytes)};
+		SETTING(cpus),	      SETTING(memory_bytes), SETTING(kernel),
+		SETTING(cmdline),     SETTING(disks),	     SETTING(net),
+		SETTING(ip),	      SETTING(gateway),	     SETTING(dns),
+		SETTING(guest_pause), SETTING(disk_bytes),   SETTING(replace_cmdline),
+		SETTING(initrd),      SETTING(modules)};
 	AUTO_SPEC struct spec before = {0}, after = {0};
 
 	if (spec_parse(&before, saved, err) < 0 || spec_parse(&after, wanted, err) < 0)

@@ -10,6 +10,7 @@
 #include "services/net/dns_tcp.h"
 #include "services/net/handover.h"
 #include "services/net/nat.h"
+#include "services/net/probe.h"
 #include "services/net/reply.h"
 #include "services/net/syscalls.h"
 
@@ -34,6 +35,7 @@ struct net {
 	struct dns_tcp dns_tcp;
 	struct nat nat;
 	struct handover handover;
+	struct probe probe;
 	struct pollfd polls[POLL_NAT + NAT_MAX_SOCKETS];
 };
 
@@ -48,7 +50,8 @@ static void route_frame(struct net *net, const uint8_t *frame, size_t size_bytes
 		reply_arp(&net->link, &packet.arp);
 		break;
 	case VERDICT_REFUSE:
-		reply_refusal(&net->link, &packet);
+		if (!probe_input(&net->probe, &packet))
+			reply_refusal(&net->link, &packet);
 		break;
 	case VERDICT_DNS:
 		if (packet.ip.protocol == IPPROTO_TCP)
@@ -151,14 +154,22 @@ static int start_handover(struct net *net, struct error *err)
 	return handover_start(&net->handover, err);
 }
 
-static int read_mode(struct policy *policy, int argc, char **argv, struct error *err)
+static int read_mode(struct net *net, int argc, char **argv, struct error *err)
 {
-	if (argc == 2 && strcmp(argv[1], "--allow-list") == 0)
+	const size_t probe_length = strlen(GUEST_NET_PROBE_OPTION);
+	struct policy *policy = &net->policy;
+
+	if (argc == 2 && strncmp(argv[1], GUEST_NET_PROBE_OPTION, probe_length) == 0)
+		net->probe = (struct probe){&net->loop, &net->link,
+					    (uint16_t)strtoul(argv[1] + probe_length, NULL, 10),
+					    .report_fd = GUEST_NET_PROBE_FD};
+	else if (argc == 2 && strcmp(argv[1], "--allow-list") == 0)
 		policy->brokered = POLICY_BROKER_ALL;
 	else if (argc == 2 && strcmp(argv[1], "--secrets") == 0)
 		policy->brokered = POLICY_BROKER_STAND_INS;
 	else if (argc != 1)
-		return error_set(err, EINVAL, "it takes --allow-list, --secrets or nothing");
+		return error_set(err, EINVAL,
+				 "it takes --allow-list, --secrets, --probe=PORT or nothing");
 	return 0;
 }
 
@@ -183,7 +194,10 @@ static int start(struct net *net, struct error *err)
 		return error_set(err, errno,
 				 "descriptor %d is not a socket; tinyvm starts this program",
 				 net->link.fd);
-	closefrom((net->policy.brokered ? BROKER_NET_FD : GUEST_NET_FRAME_FD) + 1);
+	closefrom((net->policy.brokered ? BROKER_NET_FD
+		   : net->probe.port	? GUEST_NET_PROBE_FD
+					: GUEST_NET_FRAME_FD) +
+		  1);
 	/* libslirp sends without MSG_NOSIGNAL. */
 	signal(SIGPIPE, SIG_IGN);
 	net->dns_tcp = (struct dns_tcp){.loop = &net->loop, .link = &net->link};
@@ -191,6 +205,7 @@ static int start(struct net *net, struct error *err)
 	    (net->policy.brokered && start_handover(net, err) < 0) ||
 	    nat_init(&net->nat, &net->link, &net->policy, socket_limit(), err) < 0)
 		return -1;
+	probe_start(&net->probe);
 	return confine(&confinement, err);
 }
 
@@ -198,7 +213,7 @@ int main(int argc, char **argv)
 {
 	static struct net net;
 	struct error err;
-	int result = read_mode(&net.policy, argc, argv, &err) < 0 ? -1 : start(&net, &err);
+	int result = read_mode(&net, argc, argv, &err) < 0 ? -1 : start(&net, &err);
 
 	/* The death of a peer is no failure of ours, and the keeper should name that peer. */
 	while (result == 0 && !net.link.closed && !net.handover.closed)

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "common/monitor_proto.h"
 #include "devices/vsock_stream.h"
 #include "tests/devices/driver.h"
 
@@ -51,13 +52,13 @@ static void setup(void)
 {
 	teardown();
 	driver_init();
-	vsock = vsock_create(&driver.host, count_dial, &check_err);
+	vsock = vsock_create(&driver.host, MONITOR_GUEST_CID, count_dial, &check_err);
 	driver_start(vsock, DRIVER_INDIRECT | DRIVER_EVENT_IDX, QUEUE_SIZE);
 	rooms = driver_alloc(QUEUE_SIZE * 2 * ROOM_BYTES);
 	headers = driver_alloc(KIB * HEADER_BYTES);
 	payload = driver_alloc(2 * MIB);
 	dial_count = 0;
-	guest = (struct virtio_vsock_hdr){VSOCK_GUEST_CID,
+	guest = (struct virtio_vsock_hdr){MONITOR_GUEST_CID,
 					  VSOCK_HOST_CID,
 					  GUEST_PORT,
 					  HOST_PORT,
@@ -396,7 +397,7 @@ TEST(after_a_restore_the_guest_hears_of_it_first_and_no_port_is_reused)
 	hear();
 	uint32_t old_port = heard.src_port;
 
-	vsock = vsock_create(&driver.host, count_dial, &check_err);
+	vsock = vsock_create(&driver.host, MONITOR_GUEST_CID, count_dial, &check_err);
 	driver_migrate(&vsock->device);
 	call_guest();
 	assert_int_equal(hear(), 0);
@@ -414,7 +415,7 @@ TEST(after_a_restore_no_packet_comes_until_the_guest_has_offered_the_event_buffe
 
 	for (int spare = 0; spare < 4; spare++)
 		DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
-	vsock = vsock_create(&driver.host, count_dial, &check_err);
+	vsock = vsock_create(&driver.host, MONITOR_GUEST_CID, count_dial, &check_err);
 	driver_migrate(&vsock->device);
 	call_guest();
 	assert_int_equal(hear(), 0);
@@ -434,7 +435,7 @@ TEST(a_restore_resets_a_connection_whose_answer_the_guest_may_not_have_read)
 		if (has_spoken)
 			say(OP(CREDIT_UPDATE), 0);
 		DRIVER_OFFER(EVENT, {payload, sizeof(struct virtio_vsock_event), true});
-		vsock = vsock_create(&driver.host, count_dial, &check_err);
+		vsock = vsock_create(&driver.host, MONITOR_GUEST_CID, count_dial, &check_err);
 		driver_migrate(&vsock->device);
 		assert_int_equal(hear(), 0);
 		assert_true(driver_take(EVENT, &used));

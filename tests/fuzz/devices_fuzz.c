@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "common/monitor_proto.h"
 #include "devices/balloon.h"
 #include "devices/blk.h"
 #include "devices/fs.h"
@@ -218,7 +219,7 @@ static struct device *create_vsock(uint8_t variant)
 {
 	(void)variant;
 	dial_count = 0;
-	return made(vsock_create(&machine, note_dial, &fuzz_err));
+	return made(vsock_create(&machine, MONITOR_GUEST_CID, note_dial, &fuzz_err));
 }
 
 static void vsock_header(struct reader *input, struct buf *out)
@@ -226,7 +227,7 @@ static void vsock_header(struct reader *input, struct buf *out)
 	static const uint32_t lengths[] = {0, 1, 512, 4096, 65536, 131072, 262144};
 	uint8_t choice = reader_u8(input);
 	struct virtio_vsock_hdr header = {
-		.src_cid = VSOCK_GUEST_CID,
+		.src_cid = MONITOR_GUEST_CID,
 		.dst_cid = VSOCK_HOST_CID,
 		.dst_port = FIRST_CALLER_PORT + (choice >> 3 & 3),
 		.len = FUZZ_PICK(input, lengths),

@@ -74,7 +74,7 @@ static void ignore_warning(void *context, const char *text)
 static void create_devices(void)
 {
 	vm.serial = serial_create(&vm.host, console_fd, &fuzz_err);
-	vm.virtio[0] = vsock_create(&vm.host, NULL, &fuzz_err);
+	vm.virtio[0] = vsock_create(&vm.host, MONITOR_GUEST_CID, NULL, &fuzz_err);
 	vm.virtio[1] = balloon_create(&vm.host, NULL, &fuzz_err);
 	vm.virtio_count = 2;
 	REQUIRE(vm.serial && vm.virtio[0] && vm.virtio[1]);

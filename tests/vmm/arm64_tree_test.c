@@ -131,8 +131,7 @@ TEST(each_virtio_device_has_its_own_window_and_edge_interrupt)
 TEST(the_kernel_gets_the_seed_and_the_users_arguments_last)
 {
 	assert_memory_equal(property("/chosen", "rng-seed", NULL), machine.seed, ARM64_SEED_BYTES);
-	assert_contains(text("/chosen", "bootargs"), "console=ttyS0 ");
-	assert_string_equal(strrchr(text("/chosen", "bootargs"), ' '), " quiet");
+	assert_string_equal(text("/chosen", "bootargs"), "quiet");
 }
 
 TEST(an_initramfs_is_named_only_if_there_is_one)
@@ -146,7 +145,7 @@ TEST(an_initramfs_is_named_only_if_there_is_one)
 
 TEST(a_command_line_that_linux_would_cut_is_refused)
 {
-	char cmdline[2000] = "";
+	char cmdline[2049] = "";
 
 	machine.cmdline = memset(cmdline, 'x', sizeof(cmdline) - 1);
 	assert_fails(arm64_write_tree(&machine, tree, &check_err), "shorten --cmdline");

@@ -160,7 +160,7 @@ static int args_apply(struct invocation *call, struct error *err)
 	for (int files = 1; files >= 0; files--) {
 		for (struct reader all = record_reader(&call->settings);
 		     record_next(&all, &entry);) {
-			if ((strcmp(entry.key, "config") == 0) == files &&
+			if (setting_is_file(entry.key) == files &&
 			    tinyvm_config_set(call->config, entry.key, entry.value, err) < 0)
 				return files ? -1 : error_set(err, err->code, "--%s", err->text);
 		}

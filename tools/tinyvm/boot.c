@@ -1,7 +1,11 @@
 /* boot: a bare machine, with its serial port on our stdin and stdout. */
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "common/initcalls.h"
+#include "common/io.h"
 #include "tools/tinyvm/cli.h"
 #include "tools/tinyvm/terminal.h"
 
@@ -11,6 +15,7 @@ struct console {
 	uint64_t deadline_ns;
 	struct buf input, output;
 	struct key_watch keys;
+	struct buf *log; /* gets a copy of the output, unless it is NULL */
 };
 
 /* Each returns false when the machine should stop. */
@@ -26,6 +31,8 @@ static bool move_output(struct console *console)
 				      console->deadline_ns);
 
 	terminal_note_output(buf_data(output), (size_t)MAX(done, 0));
+	if (console->log && buf_size(console->log) < INITCALLS_MAX_LOG_BYTES)
+		buf_put(console->log, buf_data(output), (size_t)MAX(done, 0));
 	buf_consume(output, (size_t)MAX(done, 0));
 	return done >= 0;
 }
@@ -76,6 +83,17 @@ static void relay_console(struct console *console, tinyvm *vm, struct ending *en
 	}
 }
 
+/* What to say if the machine ends before the moment that was to stop it, or NULL if there is none.
+ */
+static const char *if_missed(const tinyvm_config *config)
+{
+	if (tinyvm_config_get(config, "until-console", 0))
+		return "the text of --until-console did not appear";
+	if (tinyvm_config_get(config, "until-port", 0))
+		return "the port of --until-port did not accept";
+	return tinyvm_config_number(config, "until-marker") ? "no boot marker was written" : NULL;
+}
+
 /* For a bare machine, powering off and rebooting are the ordinary ways to finish. */
 static void judge(const tinyvm_config *config, tinyvm *vm, struct ending *ending)
 {
@@ -84,9 +102,8 @@ static void judge(const tinyvm_config *config, tinyvm *vm, struct ending *ending
 
 	if (!outcome)
 		return;
-	if (tinyvm_config_number(config, "until-marker") &&
-	    !tinyvm_record_get(outcome, "time.boot_marker", 0)) {
-		error_set(&ending->text, ECONNRESET, "no boot marker was written: %s",
+	if (if_missed(config) && !tinyvm_record_get(outcome, "time.boot_marker", 0)) {
+		error_set(&ending->text, ECONNRESET, "%s: %s", if_missed(config),
 			  answer_text(outcome, "message"));
 		return;
 	}
@@ -102,11 +119,14 @@ static void judge(const tinyvm_config *config, tinyvm *vm, struct ending *ending
 int run_boot(struct invocation *call, struct error *err)
 {
 	uint64_t timeout_ms = tinyvm_config_number(call->config, "timeout");
+	bool wants_initcalls = tinyvm_config_number(call->config, "initcalls");
 	struct ending ending = {.status = -1};
+	AUTO_RECORD struct record initcalls = {0};
+	AUTO_BUF struct buf log = {0};
 
 	if ((call->operand_count &&
 	     tinyvm_config_set(call->config, "image", call->operands[0], err) < 0) ||
-	    report_prepare(call, err) < 0)
+	    timeline_prepare(call->config, err) < 0 || report_prepare(call, err) < 0)
 		return -1;
 	AUTO_VM tinyvm *vm =
 		tinyvm_create(call->config, TINYVM_BARE | TINYVM_NO_WAIT, &ending.text);
@@ -114,8 +134,8 @@ int run_boot(struct invocation *call, struct error *err)
 	if (!vm)
 		return report_ending(call, NULL, &ending, NULL);
 	struct console console = {tinyvm_console_fd(vm), tinyvm_console_fd(vm) >= 0,
-				  .deadline_ns =
-					  timeout_ms ? now_ns() + timeout_ms * NS_PER_MS : 0};
+				  .deadline_ns = timeout_ms ? now_ns() + timeout_ms * NS_PER_MS : 0,
+				  .log = wants_initcalls ? &log : NULL};
 
 	terminal_catch_signals();
 	if (console.stdin_open && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)) {
@@ -134,5 +154,14 @@ int run_boot(struct invocation *call, struct error *err)
 		judge(call->config, vm, &ending);
 	else if (tinyvm_stop(vm, 0, err) < 0)
 		say_error(err);
-	return report_ending(call, vm, &ending, NULL);
+	const char *console_file = tinyvm_config_get(call->config, "console", 0);
+	struct stat info;
+
+	if (wants_initcalls && console_file && stat(console_file, &info) == 0 &&
+	    S_ISREG(info.st_mode))
+		io_read_file(AT_FDCWD, console_file, INITCALLS_MAX_LOG_BYTES, &log);
+	initcalls_parse(&log, &initcalls);
+	if (wants_initcalls && !buf_size(&initcalls.entries))
+		say("the console has no initcalls; the kernel needs CONFIG_PRINTK and console=ttyS0");
+	return report_ending(call, vm, &ending, &initcalls);
 }

@@ -159,12 +159,17 @@ struct ending {
 int report_prepare(const struct invocation *call, struct error *err);
 /* Says what went wrong, writes those files, and returns the exit status. `vm` may be NULL. */
 int report_ending(const struct invocation *call, tinyvm *vm, struct ending *ending,
-		  const tinyvm_record *initcalls);
+		  const struct record *initcalls);
 void report_warnings(tinyvm *vm);
 
-/* timeline.c: prints the table, or with `json` fills that in. */
+/* timeline.c */
+
+/* --initcalls asks for a timeline. */
+int timeline_prepare(tinyvm_config *config, struct error *err);
+void timeline_ask_initcalls(tinyvm *vm, struct record *initcalls);
+/* Prints the table, or with `json` fills that in. */
 void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
-		     const tinyvm_record *initcalls, struct record *json);
+		     const struct record *initcalls, struct record *json);
 
 /* stream.c: joins a command to our stdin, stdout, stderr and signals, until it ends or detaches. */
 void stream_command(const struct invocation *call, tinyvm *vm, tinyvm_command *command,

@@ -118,7 +118,7 @@ static int write_status(const struct invocation *call, const tinyvm_record *outc
 }
 
 int report_ending(const struct invocation *call, tinyvm *vm, struct ending *ending,
-		  const tinyvm_record *initcalls)
+		  const struct record *initcalls)
 {
 	const char *timeline = wanted(call, "timeline");
 	bool owns_vm = call->subcommand->run == run_run || call->subcommand->run == run_boot;

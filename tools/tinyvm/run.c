@@ -204,9 +204,7 @@ static int prepare_run(struct invocation *call, struct error *err)
 	if (!tinyvm_config_get(config, "image", 0) && !tinyvm_config_get(config, "from", 0))
 		return error_set(err, EINVAL, "no image was given; usage: tinyvm run %s",
 				 call->subcommand->usage);
-	if (tinyvm_config_number(config, "initcalls") &&
-	    !tinyvm_config_get(config, "timeline", 0) &&
-	    tinyvm_config_set(config, "timeline", "-", err) < 0)
+	if (timeline_prepare(config, err) < 0)
 		return -1;
 	if (tinyvm_config_number(config, "detach") && tinyvm_config_get(config, "timeline", 0))
 		return error_set(err, EINVAL,
@@ -220,7 +218,7 @@ int run_run(struct invocation *call, struct error *err)
 {
 	tinyvm_config *config = call->config;
 	struct ending ending = {.status = -1};
-	AUTO_ANSWER tinyvm_record *initcalls = NULL;
+	AUTO_RECORD struct record initcalls = {0};
 
 	if (prepare_run(call, err) < 0)
 		return -1;
@@ -252,16 +250,15 @@ int run_run(struct invocation *call, struct error *err)
 		execute(call, vm, &ending);
 	else
 		ending = (struct ending){.reason = "detached"};
-	if (ending.reason && tinyvm_config_number(config, "initcalls") &&
-	    !(initcalls = tinyvm_initcalls(vm, err)))
-		say_error(err);
+	if (ending.reason && tinyvm_config_number(config, "initcalls"))
+		timeline_ask_initcalls(vm, &initcalls);
 	if (detach)
 		finish_detached(vm, &ending);
 	else if (tinyvm_origin_of(vm) != TINYVM_JOINED)
 		finish_attached(vm, &ending);
 	if (!detach && ending.reason && strcmp(ending.reason, "detached") != 0)
 		review_summarize(call, vm);
-	return report_ending(call, vm, &ending, initcalls);
+	return report_ending(call, vm, &ending, &initcalls);
 }
 
 int run_exec(struct invocation *call, struct error *err)

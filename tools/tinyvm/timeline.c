@@ -1,6 +1,7 @@
 /* --timeline: every phase of a run on one clock, with what it cost. */
 #include <string.h>
 
+#include "common/initcalls.h"
 #include "tools/tinyvm/cli.h"
 
 #define SLOWEST_INITCALLS 25
@@ -93,14 +94,15 @@ static int slowest_first(const void *left, const void *right)
 	return (a->duration_us < b->duration_us) - (a->duration_us > b->duration_us);
 }
 
-static void report_initcalls(const tinyvm_record *initcalls, struct record *json)
+static void report_initcalls(const struct record *initcalls, struct record *json)
 {
 	AUTO_BUF struct buf list = {0};
-	const char *name, *value;
+	struct record_entry entry;
 	char key[128];
 
-	for (size_t i = 0; (name = tinyvm_record_entry(initcalls, i, &value)); i++) {
-		struct initcall call = {strchr(name, '.') + 1, strtoull(value, NULL, 10)};
+	for (struct reader all = record_reader(initcalls); record_next(&all, &entry);) {
+		struct initcall call = {entry.key + strlen(INITCALLS_PREFIX),
+					strtoull(entry.value, NULL, 10)};
 
 		buf_put(&list, &call, sizeof(call));
 	}
@@ -122,20 +124,50 @@ static void report_initcalls(const tinyvm_record *initcalls, struct record *json
 	}
 }
 
-void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
-		     const tinyvm_record *initcalls, struct record *json)
+int timeline_prepare(tinyvm_config *config, struct error *err)
 {
-	const char *start = answer_text(outcome, "start");
+	if (!tinyvm_config_number(config, "initcalls") || tinyvm_config_get(config, "timeline", 0))
+		return 0;
+	return tinyvm_config_set(config, "timeline", "-", err);
+}
 
+void timeline_ask_initcalls(tinyvm *vm, struct record *initcalls)
+{
+	struct error err;
+	AUTO_ANSWER tinyvm_record *answer = tinyvm_initcalls(vm, &err);
+	const char *key, *value;
+
+	if (!answer)
+		say_error(&err);
+	for (size_t i = 0; answer && (key = tinyvm_record_entry(answer, i, &value)); i++)
+		record_add(initcalls, RECORD_LITERAL, key, value);
+}
+
+static void report_text(const tinyvm_record *outcome, const char *key, const char *title,
+			struct record *json)
+{
+	AUTO_FREE char *text = strdup(answer_text(outcome, key));
+
+	if (!text || !*text)
+		return;
+	if (json) {
+		record_add(json, RECORD_TEXT, key, text);
+		return;
+	}
+	text_make_printable(text, strlen(text));
+	fprintf(stderr, "%s: %s\n", title, text);
+}
+
+void timeline_report(const struct invocation *call, const tinyvm_record *outcome,
+		     const struct record *initcalls, struct record *json)
+{
 	if (json) {
 		record_add(json, RECORD_TEXT, "clock", clock_name());
 		record_add_number(json, "origin_ns", call->started_ns);
 	}
 	report_phases(call, outcome, json);
-	if (*start && json)
-		record_add(json, RECORD_TEXT, "start", start);
-	else if (*start)
-		fprintf(stderr, "Start: %s\n", start);
+	report_text(outcome, "start", "Start", json);
+	report_text(outcome, "cmdline", "The kernel's command line", json);
 	report_group(outcome, "counters.", "KVM's counters:\n", json);
 	report_group(outcome, "usage.", "The host's processes:\n", json);
 	if (initcalls)

@@ -43,7 +43,7 @@ TEST(a_flooded_console_fills_a_capped_file_and_a_later_panic_is_still_quoted)
 	for (int i = 0; i < 20; i++)
 		print_in_guest(launch.fds[0], flood, sizeof(flood));
 	print_in_guest(launch.fds[0], panic, strlen(panic));
-	assert_string_equal(console_finish(), "the end");
+	assert_string_equal(console_finish().panic, "the end");
 	assert_in_range(buf_size(&keeper.facts.entries), 1, 9 * KIB);
 	assert_int_equal(stat("log", &file), 0);
 	assert_int_equal(file.st_size, 16 * MIB);

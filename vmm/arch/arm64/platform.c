@@ -9,6 +9,15 @@
 #define KVM_SYSTEM_EVENT_RESET_FLAG_PSCI_RESET2 1
 #endif
 
+/*
+ * A panic asks for a warm reset, which is how we tell it from a reboot. No device is limited to
+ * 32-bit addresses, so no bounce buffers. KVM cannot tell an arm64 guest that it was paused, so RCU
+ * would report each long pause as a stall.
+ */
+#define CMDLINE \
+	"console=ttyS0 reboot=panic_warm panic=-1 swiotlb=noforce " \
+	"rcupdate.rcu_cpu_stall_suppress=1"
+
 const struct arch_layout arch_layout = {
 	.boot_marker_address = ARM64_BOOT_MARKER,
 	.serial_address = ARM64_SERIAL,
@@ -26,6 +35,12 @@ unsigned long arch_machine_type(int kvm_fd)
 struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes)
 {
 	return (struct guest_memory){{{ARM64_RAM, size_bytes, host}}};
+}
+
+void arch_begin_cmdline(const struct vm *vm, bool with_defaults, struct buf *cmdline)
+{
+	(void)vm;
+	buf_printf(cmdline, "%s", with_defaults ? CMDLINE " " : "");
 }
 
 int arch_boot(struct vm *vm, const struct boot_files *files, struct error *err)

@@ -16,15 +16,6 @@
 #define RISING_EDGE 1
 #define HIGH_LEVEL 4
 
-/*
- * A panic asks for a warm reset, which is how we tell it from a reboot. No device is limited to
- * 32-bit addresses, so no bounce buffers. KVM cannot tell an arm64 guest that it was paused, so RCU
- * would report each long pause as a stall.
- */
-#define CMDLINE \
-	"console=ttyS0 reboot=panic_warm panic=-1 swiotlb=noforce " \
-	"rcupdate.rcu_cpu_stall_suppress=1"
-
 /* It remembers a failure, so that a caller checks once. */
 struct writer {
 	void *tree;
@@ -91,14 +82,14 @@ static void put_interrupt(struct writer *out, uint32_t irq)
 	put(out, "interrupts", cells, sizeof(cells));
 }
 
-static void add_chosen(struct writer *out, const struct arm64_machine *machine, const char *cmdline)
+static void add_chosen(struct writer *out, const struct arm64_machine *machine)
 {
 	const struct arm64_places *places = &machine->places;
 	char console[32];
 
 	snprintf(console, sizeof(console), "/serial@%" PRIx64, ARM64_SERIAL);
 	begin(out, "chosen");
-	put_text(out, "bootargs", cmdline);
+	put_text(out, "bootargs", machine->cmdline);
 	put_text(out, "stdout-path", console);
 	put(out, "rng-seed", machine->seed, sizeof(machine->seed));
 	if (places->initrd_end > places->initrd) {
@@ -187,10 +178,8 @@ static void add_devices(struct writer *out, size_t virtio_count)
 int arm64_write_tree(const struct arm64_machine *machine, void *tree, struct error *err)
 {
 	struct writer out = {tree, fdt_create(tree, MONITOR_DEVICE_TREE_BYTES)};
-	char cmdline[MAX_CMDLINE_BYTES];
 
-	if (snprintf(cmdline, sizeof(cmdline), CMDLINE " %s", machine->cmdline) >=
-	    (int)sizeof(cmdline))
+	if (strlen(machine->cmdline) >= MAX_CMDLINE_BYTES)
 		return error_set(err, E2BIG, "its command line is too long; shorten --cmdline");
 	check(&out, fdt_finish_reservemap(tree));
 	begin(&out, "");
@@ -199,7 +188,7 @@ int arm64_write_tree(const struct arm64_machine *machine, void *tree, struct err
 	put_u32(&out, "#address-cells", 2);
 	put_u32(&out, "#size-cells", 2);
 	put_u32(&out, "interrupt-parent", GIC_PHANDLE);
-	add_chosen(&out, machine, cmdline);
+	add_chosen(&out, machine);
 	begin_range(&out, "memory", ARM64_RAM, machine->memory_bytes);
 	put_text(&out, "device_type", "memory");
 	end(&out);

@@ -235,6 +235,7 @@ static void write_pvh_info(const struct load *load)
 		.module_count = load->initrd_bytes ? 1 : 0,
 		.modules_address = X86_BOOT_INFO + offsetof(struct pvh_info, module),
 		.cmdline_address = X86_CMDLINE,
+		.rsdp_address = X86_ACPI,
 		.ranges_address = X86_BOOT_INFO + offsetof(struct pvh_info, ranges),
 		.range_count = list_ram(load->memory, ram),
 		.module = {.address = load->initrd_address, .size_bytes = load->initrd_bytes},

@@ -54,7 +54,7 @@ struct cpu_entry {
 	 MONITOR_MAX_CPUS * sizeof(struct cpu_entry) + SHORT_ENTRY_COUNT * SHORT_ENTRY_BYTES)
 _Static_assert(MAX_BYTES <= KIB, "the table fits in the last KiB of base memory");
 
-static uint8_t checksum(const void *data, size_t size_bytes)
+uint8_t x86_checksum(const void *data, size_t size_bytes)
 {
 	uint8_t sum = 0;
 
@@ -98,10 +98,10 @@ void x86_write_mp_table(const struct guest_memory *memory, uint32_t cpu_count)
 		.entry_count = (uint16_t)(cpu_count + SHORT_ENTRY_COUNT),
 		.lapic_address = X86_LAPIC,
 	};
-	header->checksum = checksum(header, header->size_bytes);
+	header->checksum = x86_checksum(header, header->size_bytes);
 	*pointer = (struct floating_pointer){.signature = {'_', 'M', 'P', '_'},
 					     .table_address = X86_MP_TABLE + sizeof(*pointer),
 					     .paragraphs = 1,
 					     .revision = SPEC_REVISION};
-	pointer->checksum = checksum(pointer, sizeof(*pointer));
+	pointer->checksum = x86_checksum(pointer, sizeof(*pointer));
 }

@@ -6,7 +6,9 @@
 #include "devices/serial.h"
 #include "vmm/arch/x86_64/x86.h"
 
-#define SERIAL_PORT 0x3f8
+/* Where the guests of the Firecracker paper write the boot marker. */
+#define MARKER_PORT 0x3f0
+#define POWER_OFF_COMMAND (1 << 5 | X86_SLEEP_TYPE_OFF << 2)
 #define RTC_DATA_PORT 0x71
 #define KEYBOARD_STATUS_PORT 0x64
 #define KEYBOARD_RESET_COMMAND 0xfe
@@ -29,8 +31,8 @@
 const struct arch_layout arch_layout = {
 	.boot_marker_address = X86_HOLE,
 	.virtio_address = X86_VIRTIO,
-	.virtio_irq = 5,
-	.serial_irq = 4,
+	.virtio_irq = X86_VIRTIO_IRQ,
+	.serial_irq = X86_SERIAL_IRQ,
 };
 
 struct guest_memory arch_place_memory(uint8_t *host, uint64_t size_bytes)
@@ -71,35 +73,38 @@ int arch_create_platform(struct vm *vm, struct error *err)
 	return 0;
 }
 
+void arch_begin_cmdline(const struct vm *vm, bool with_defaults, struct buf *cmdline)
+{
+	buf_printf(cmdline, "%s", with_defaults ? CMDLINE " " : "");
+	for (size_t i = 0; i < vm->virtio_count; i++)
+		buf_printf(cmdline, "virtio_mmio.device=4K@%#" PRIx64 ":%zu ",
+			   X86_VIRTIO + i * VM_DEVICE_WINDOW_BYTES, X86_VIRTIO_IRQ + i);
+}
+
 int arch_boot(struct vm *vm, const struct boot_files *files, struct error *err)
 {
-	AUTO_BUF struct buf cmdline = {0};
-	struct boot_files described = *files;
 	struct x86_entry entry;
 
-	buf_printf(&cmdline, CMDLINE);
-	for (size_t i = 0; i < vm->virtio_count; i++)
-		buf_printf(&cmdline, " virtio_mmio.device=4K@%#" PRIx64 ":%zu",
-			   X86_VIRTIO + i * VM_DEVICE_WINDOW_BYTES, arch_layout.virtio_irq + i);
-	buf_printf(&cmdline, " %s", files->cmdline);
-	if (cmdline.failed)
-		return error_sys(err, "cannot build its command line");
-	described.cmdline = (const char *)buf_data(&cmdline);
-	if (x86_load(&vm->host.memory, &described, &entry, err) < 0)
+	if (x86_load(&vm->host.memory, files, &entry, err) < 0)
 		return -1;
 	x86_write_mp_table(&vm->host.memory, vm->vcpu_count);
+	x86_write_acpi_tables(&vm->host.memory, vm->vcpu_count, vm->virtio_count);
 	return x86_enter(&vm->host.memory, vm->vcpus[0].fd, entry, err);
 }
 
 static void access_port(struct vm *vm, uint16_t port, uint8_t *data, size_t size_bytes, bool write)
 {
-	if (port >= SERIAL_PORT && port < SERIAL_PORT + SERIAL_REGISTER_COUNT) {
-		bus_access(vm->serial, port - SERIAL_PORT, data, size_bytes, write);
+	if (port >= X86_SERIAL_PORT && port < X86_SERIAL_PORT + SERIAL_REGISTER_COUNT) {
+		bus_access(vm->serial, port - X86_SERIAL_PORT, data, size_bytes, write);
 	} else if (!write) {
 		/* A clock that reads as all ones is for ever in the middle of an update. */
 		memset(data, port == RTC_DATA_PORT ? 0 : 0xff, size_bytes);
 		if (port == KEYBOARD_STATUS_PORT)
 			data[0] = KEYBOARD_STATUS;
+	} else if (port == MARKER_PORT) {
+		marker_take_write(&vm->marker, data[0]);
+	} else if (port == X86_SLEEP_CONTROL_PORT && data[0] == POWER_OFF_COMMAND) {
+		vm_end(vm, MONITOR_END_HALT);
 	} else if (port == KEYBOARD_STATUS_PORT && data[0] == KEYBOARD_RESET_COMMAND) {
 		const uint16_t *flag = guest_range(&vm->host.memory, X86_WARM_BOOT_FLAG, 2);
 

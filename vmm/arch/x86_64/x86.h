@@ -10,6 +10,7 @@
 #define X86_PAGE_TABLES 0x9000
 #define X86_CMDLINE 0x20000
 #define X86_MP_TABLE 0x9fc00 /* the last KiB of base memory, where kernels look for it */
+#define X86_ACPI 0xe0000     /* likewise for these */
 #define X86_HIGH_MEMORY 0x100000
 
 /* The hole below 4 GiB. */
@@ -21,6 +22,13 @@
 #define X86_HOLE_END (4 * GIB)
 
 #define X86_IOAPIC_PINS 24
+#define X86_SERIAL_IRQ 4
+#define X86_VIRTIO_IRQ 5U
+
+#define X86_SERIAL_PORT 0x3f8
+/* ACPI's sleep control register, and the type of sleep that the tables give for power-off. */
+#define X86_SLEEP_CONTROL_PORT 0x600
+#define X86_SLEEP_TYPE_OFF 5
 
 /* Where and how the boot CPU starts. */
 struct x86_entry {
@@ -34,6 +42,12 @@ int x86_load(const struct guest_memory *memory, const struct boot_files *files,
 
 /* mptable.c */
 void x86_write_mp_table(const struct guest_memory *memory, uint32_t cpu_count);
+/* The byte that makes the sum of them all zero. */
+uint8_t x86_checksum(const void *data, size_t size_bytes);
+
+/* acpi.c */
+void x86_write_acpi_tables(const struct guest_memory *memory, uint32_t cpu_count,
+			   size_t virtio_count);
 
 /* entry.c: writes the GDT and page tables, and sets the vCPU's registers. */
 int x86_enter(const struct guest_memory *memory, int vcpu_fd, struct x86_entry entry,
