@@ -17,7 +17,7 @@ figure() { printf '%s\t%s\t%s\n' "$1" "$2" "${3//[[:cntrl:]]/ }" | tee -a /out/f
 
 # timed NAME OPTION... runs `tinyvm bench`, and keeps its reports as /out/NAME.*.
 timed() {
-	tinyvm bench --runs "$RUNS" --warmup 1 --timeout 2m --quiet --keep-going \
+	tinyvm bench --runs "$RUNS" --warmup 1 --timeout 2m --quiet --keep-going --no-image-hash \
 		--json="/out/$1.json" --csv="/out/$1.csv" --svg="/out/$1.svg" "${@:2}"
 }
 

@@ -1,6 +1,5 @@
-/* Records what a figure depends on: the machine, the clock and the guest's kernel. */
+/* Records what a figure depends on: the machine and the clock. */
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <string.h>
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
@@ -8,7 +7,6 @@
 #include "common/io.h"
 #include "tools/bench/bench.h"
 
-#define MAX_KERNEL_BYTES (4 * GIB)
 /* Linux gives an arm64 CPU no name, but this register says who made it and which it is. */
 #define ARM_CPU_ID_PATH "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
 
@@ -52,35 +50,4 @@ void host_describe(struct record *host)
 	record_add_text(host, "host_kernel", "%s %s", names.sysname, names.release);
 	add_from_file(host, "host_huge_pages", "/sys/kernel/mm/transparent_hugepage/enabled", "[",
 		      "]");
-}
-
-static int hash_kernel(struct series *series, struct error *err)
-{
-	AUTO_BUF struct buf kernel = {0};
-	unsigned char digest[32];
-
-	if (io_read_file(AT_FDCWD, series->kernel, MAX_KERNEL_BYTES, &kernel) < 0)
-		return error_sys(err, "cannot read the kernel %s", series->kernel);
-	if (!EVP_Digest(buf_data(&kernel), buf_size(&kernel), digest, NULL, EVP_sha256(), NULL))
-		return error_set(err, EIO, "OpenSSL cannot hash the kernel %s", series->kernel);
-	for (size_t i = 0; i < sizeof(digest); i++)
-		snprintf(series->kernel_sha256 + 2 * i, 3, "%02x", digest[i]);
-	return 0;
-}
-
-int host_hash_kernels(struct bench *bench, struct error *err)
-{
-	for (size_t i = 0; i < bench->series_count; i++) {
-		struct series *series = &bench->series[i];
-		const struct series *same = bench->series;
-
-		while (strcmp(same->kernel, series->kernel) != 0)
-			same++;
-		if (same != series)
-			memcpy(series->kernel_sha256, same->kernel_sha256,
-			       sizeof(series->kernel_sha256));
-		else if (series->config && hash_kernel(series, err) < 0)
-			return -1;
-	}
-	return 0;
 }

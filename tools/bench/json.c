@@ -47,6 +47,55 @@ static json_t *measures_json(const struct series *series, size_t rounds)
 	return measures;
 }
 
+static json_t *vms_json(const struct series *series, size_t rounds)
+{
+	json_t *measures = json_object();
+
+	for (size_t i = 0; i < VM_MEASURE_COUNT; i++) {
+		if (!series->vm_summaries[i].count)
+			continue;
+		json_t *measure = summary_json(&series->vm_summaries[i], whole_number),
+		       *samples = json_array();
+
+		for (size_t vm = 0; vm < rounds * series->count; vm++)
+			json_array_append_new(samples, whole_number(series->vms[vm].values[i]));
+		json_object_set_new(measure, "samples", samples);
+		json_object_set_new(measures, vm_measure_names[i].key, measure);
+	}
+	return measures;
+}
+
+static json_t *initcalls_json(const struct series *series)
+{
+	json_t *calls = json_object(), *samples;
+	const char *name;
+
+	json_object_foreach (series->initcalls, name, samples) {
+		struct summary summary = initcalls_summarize(samples);
+		json_t *call = summary_json(&summary, whole_number);
+
+		json_object_set(call, "samples", samples);
+		json_object_set_new(calls, name, call);
+	}
+	return calls;
+}
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+	json_object_set_new(object, key, text && *text ? json_of_text(text) : json_null());
+}
+
+static void set_files(json_t *object, const struct series *series)
+{
+	char key[32];
+
+	for (size_t i = 0; i < FILE_KIND_COUNT; i++) {
+		snprintf(key, sizeof(key), "%s_sha256", file_keys[i]);
+		set_text(object, file_keys[i], series->files[i].path);
+		set_text(object, key, series->files[i].sha256);
+	}
+}
+
 static void set_count(json_t *object, const char *key, uint64_t count)
 {
 	json_object_set_new(object, key, json_integer((json_int_t)count));
@@ -63,11 +112,15 @@ static json_t *series_json(const struct bench *bench, const struct series *serie
 		json_pack("{so so}", "label", json_of_text(series->label), "command", command);
 
 	set_count(object, "concurrency", series->concurrency);
+	set_count(object, "count", series->count);
+	json_object_set_new(object, "rate",
+			    series->rate > 0 ? json_real(series->rate) : json_null());
+	set_text(object, "headline", measure_names[series->headline].key);
 	if (series->config) {
 		set_count(object, "cpus", tinyvm_config_number(series->config, "cpus"));
 		set_count(object, "memory_bytes", tinyvm_config_number(series->config, "mem"));
-		json_object_set_new(object, "kernel", json_of_text(series->kernel));
-		json_object_set_new(object, "kernel_sha256", json_of_text(series->kernel_sha256));
+		set_files(object, series);
+		set_text(object, "cmdline", series->cmdline);
 	}
 	if (series->failure.code)
 		json_object_set_new(object, "error", json_of_text(series->failure.text));
@@ -78,6 +131,9 @@ static json_t *series_json(const struct bench *bench, const struct series *serie
 		json_object_set_new(object, "ratio", ratio);
 	}
 	json_object_set_new(object, "measures", measures_json(series, bench->rounds_done));
+	json_object_set_new(object, "vms", vms_json(series, bench->rounds_done));
+	if (series->initcalls)
+		json_object_set_new(object, "initcalls_us", initcalls_json(series));
 	return object;
 }
 

@@ -6,7 +6,8 @@
 #include "common/io.h"
 #include "tools/bench/bench.h"
 
-static report_fn *const reports[FORMAT_COUNT] = {report_table, report_json, report_csv, report_svg};
+static report_fn *const reports[FORMAT_COUNT] = {report_table, report_json, report_csv,
+						 report_svg,   report_cdf,  report_vm_csv};
 
 /* So that a bad path stops a long benchmark before it starts. No file changes yet. */
 static int check_outputs(const struct request *request, struct error *err)
@@ -53,7 +54,7 @@ static int run(struct bench *bench, char **argv, struct error *err)
 	if (result)
 		return MIN(result, 0);
 	if (!(bench->prefix = tinyvm_prefix(err)) || plan_make(bench, err) < 0 ||
-	    check_outputs(&bench->request, err) < 0 || host_hash_kernels(bench, err) < 0)
+	    check_outputs(&bench->request, err) < 0 || files_hash(bench, err) < 0)
 		return -1;
 	host_describe(&bench->host);
 	int signal = rounds_run(bench, err);
@@ -73,7 +74,9 @@ int main(int argc, char **argv)
 	static struct bench bench;
 	char text[ERROR_LINE_BYTES];
 	struct error err;
-	int status = run(&bench, argv + MIN(argc, 1), &err);
+	int status = argc > 1 && !strcmp(argv[1], "compare")
+			     ? compare_run(argv + 2, &err)
+			     : run(&bench, argv + MIN(argc, 1), &err);
 
 	if (status < 0)
 		fprintf(stderr, "tinyvm: %s\n", error_for_user(&err, text));

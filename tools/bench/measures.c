@@ -22,6 +22,12 @@ const struct measure_names measure_names[MEASURE_COUNT] = {
 	{"peak_memory_bytes", "peak_memory_bytes", "peak memory"},
 };
 
+const struct measure_names vm_measure_names[VM_MEASURE_COUNT] = {
+	{"start_ns", NULL, "start"},
+	{"exit_ns", NULL, "exit"},
+	{"boot_marker_ns", NULL, "boot marker"},
+};
+
 void sample_clear(struct sample *sample)
 {
 	for (size_t i = 0; i < MEASURE_COUNT; i++)
@@ -39,21 +45,57 @@ static const json_t *find_number(const json_t *timeline, const char *key)
 	return json_is_integer(number) ? number : NULL;
 }
 
-void sample_add_timeline(struct sample *sample, const json_t *timeline, uint64_t spawned_ns)
+void sample_read_timeline(struct sample *sample, const json_t *timeline, uint64_t spawned_ns)
 {
 	json_int_t origin_ns = json_integer_value(json_object_get(timeline, "origin_ns"));
 
 	for (size_t i = MEASURE_FIRST_PHASE; origin_ns && i < MEASURE_COUNT; i++) {
 		const json_t *found = find_number(timeline, measure_names[i].timeline_key);
-		json_int_t number = json_integer_value(found);
-		double *value = &sample->values[i];
+		json_int_t shift = i <= MEASURE_LAST_PHASE ? origin_ns - (json_int_t)spawned_ns : 0;
 
-		if (found && i <= MEASURE_LAST_PHASE)
-			*value =
-				fmax(*value, (double)(origin_ns + number - (json_int_t)spawned_ns));
-		else if (found)
-			*value = fmax(*value, 0) + (double)number;
+		if (found)
+			sample->values[i] = (double)(json_integer_value(found) + shift);
 	}
+}
+
+int sample_combine(struct sample *sample, const struct sample *each, const struct series *series,
+		   struct error *err)
+{
+	AUTO_FREE double *scratch = calloc(series->count, sizeof(*scratch));
+
+	if (!scratch)
+		return error_set(err, ENOMEM, "out of memory");
+	for (size_t measure = 0; measure < MEASURE_COUNT; measure++) {
+		for (size_t i = 0; i < series->count; i++)
+			scratch[i] = each[i].values[measure];
+		struct summary all = stats_summarize(scratch, series->count);
+
+		sample->values[measure] = series_is_paced(series) ? all.median
+					  : measure <= MEASURE_LAST_PHASE
+						  ? all.max
+						  : all.mean * (double)all.count;
+	}
+	return 0;
+}
+
+double *measures_of_vms(const struct series *series, size_t rounds, enum vm_measure measure)
+{
+	double *values = calloc(rounds * series->count + 1, sizeof(*values));
+
+	for (size_t i = 0; values && i < rounds * series->count; i++)
+		values[i] = series->vms[i].values[measure];
+	return values;
+}
+
+/* VMs that did not start in turns have no pairs. */
+static struct summary compare_vms(const struct series *series, size_t rounds,
+				  enum vm_measure measure)
+{
+	AUTO_FREE double *before = measures_of_vms(series->baseline, rounds, measure);
+	AUTO_FREE double *after = measures_of_vms(series, rounds, measure);
+
+	return stats_ratio(before, before ? rounds * series->baseline->count : 0, after,
+			   after ? rounds * series->count : 0);
 }
 
 /* Pairing by round cancels whatever drift both suffered. */
@@ -63,9 +105,11 @@ static struct summary compare(const struct series *series, size_t rounds, double
 
 	if (!baseline || baseline->failure.code)
 		return stats_summarize(scratch, 0);
-	enum measure common =
-		series->headline == baseline->headline ? series->headline : MEASURE_EXIT;
+	bool is_alike = series->headline == baseline->headline;
+	enum measure common = is_alike ? series->headline : MEASURE_EXIT;
 
+	if (series_is_paced(series) || series_is_paced(baseline))
+		return compare_vms(series, rounds, is_alike ? series_vm_headline(series) : VM_EXIT);
 	for (size_t round = 0; round < rounds; round++)
 		scratch[round] = series->samples[round].values[common] /
 				 baseline->samples[round].values[common];
@@ -86,6 +130,14 @@ int measures_summarize(struct bench *bench, struct error *err)
 			for (size_t round = 0; round < rounds; round++)
 				scratch[round] = series->samples[round].values[measure];
 			series->summaries[measure] = stats_summarize(scratch, rounds);
+		}
+		for (enum vm_measure measure = 0; measure < VM_MEASURE_COUNT; measure++) {
+			AUTO_FREE double *values = measures_of_vms(series, rounds, measure);
+
+			if (!values)
+				return error_set(err, ENOMEM, "out of memory");
+			series->vm_summaries[measure] =
+				stats_summarize(values, rounds * series->count);
 		}
 		series->ratio = compare(series, rounds, scratch);
 	}

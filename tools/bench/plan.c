@@ -5,8 +5,15 @@
 
 #define DEFAULT_IMAGE "busybox"
 
-/* The last varies fastest. */
-static const char *const axes[] = {"concurrency", "kernel", "cpus", "mem"};
+/* The last varies fastest. The first PACE_AXES are the benchmark's own, and no settings. */
+static const char *const axes[] = {"concurrency", "rate", "kernel", "initrd", "replace-cmdline",
+				   "cmdline",	  "from", "start",  "cpus",   "mem"};
+#define PACE_AXES 2
+
+static bool is_boot(const struct request *request)
+{
+	return request->boot || request->until_console;
+}
 
 static size_t axis_size(const struct request *request, const char *axis)
 {
@@ -41,11 +48,28 @@ static struct series *add_series(struct bench *bench, const struct record *point
 	}
 	struct series *series = &bench->series[bench->series_count++];
 
-	series->concurrency = MAX(record_number(point, "concurrency"), 1);
-	series->samples = calloc(bench->request.runs, sizeof(*series->samples));
-	if (!series->samples)
-		error_set(err, ENOMEM, "out of memory");
-	return series->samples ? series : NULL;
+	const struct request *request = &bench->request;
+
+	series->rate = strtod(record_text(point, "rate"), NULL);
+	series->concurrency =
+		series->rate > 0 ? request->count : MAX(record_number(point, "concurrency"), 1);
+	series->count = request->count ? request->count : series->concurrency;
+	if (series->count < series->concurrency) {
+		error_set(err, EINVAL, "--count is less than --concurrency; give at least %zu",
+			  series->concurrency);
+		return NULL;
+	}
+	if (series->count * request->runs > BENCH_MAX_VMS) {
+		error_set(err, E2BIG, "that makes more than %d VMs in a series; give fewer runs",
+			  BENCH_MAX_VMS);
+		return NULL;
+	}
+	series->samples = calloc(request->runs, sizeof(*series->samples));
+	series->vms = calloc(request->runs * series->count, sizeof(*series->vms));
+	if (series->samples && series->vms)
+		return series;
+	error_set(err, ENOMEM, "out of memory");
+	return NULL;
 }
 
 /* The name, then whatever the sweep varies. */
@@ -59,7 +83,7 @@ static void set_label(struct series *series, const struct request *request, cons
 		const char *value = record_text(point, axes[i]);
 		size_t used = strlen(series->label);
 
-		if (axis_size(request, axes[i]) > 1 && (series->config || !i))
+		if (axis_size(request, axes[i]) > 1 && (series->config || i < PACE_AXES))
 			snprintf(series->label + used, room - used, "%s%s=%s", used ? " " : "",
 				 axes[i], value);
 	}
@@ -70,10 +94,10 @@ static int check_setting(const struct request *request, const char *key, struct 
 {
 	if (!strcmp(key, "detach") || !strcmp(key, "timeline"))
 		return error_set(err, EINVAL, "--%s would spoil the timing; leave it out", key);
-	if (tinyvm_option_named(key)->flags & (request->boot ? TINYVM_FOR_BOOT : TINYVM_FOR_RUN))
+	if (tinyvm_option_named(key)->flags & (is_boot(request) ? TINYVM_FOR_BOOT : TINYVM_FOR_RUN))
 		return 0;
 	return error_set(err, EINVAL, "--%s works only %s --boot", key,
-			 request->boot ? "without" : "with");
+			 is_boot(request) ? "without" : "with");
 }
 
 /* Files go first, since options beat them wherever they stand. */
@@ -84,8 +108,7 @@ static int add_settings(struct series *series, const struct request *request,
 
 	for (int pass = 0; pass < 2; pass++) {
 		for (struct reader all = record_reader(settings); record_next(&all, &entry);) {
-			if (!strcmp(entry.key, "concurrency") ||
-			    (strcmp(entry.key, "config") != 0) != pass)
+			if (!tinyvm_option_named(entry.key) || setting_is_file(entry.key) == pass)
 				continue;
 			if (check_setting(request, entry.key, err) < 0)
 				return -1;
@@ -97,17 +120,26 @@ static int add_settings(struct series *series, const struct request *request,
 	return 0;
 }
 
-static void add_operands(struct series *series, const struct request *request, const char *image)
+static int add_operands(struct series *series, const struct request *request, const char *image,
+			struct error *err)
 {
-	if (!image && !request->boot && !tinyvm_config_get(series->config, "image", 0))
+	if (!image && !is_boot(request) && !tinyvm_config_get(series->config, "image", 0) &&
+	    !tinyvm_config_get(series->config, "from", 0))
 		image = DEFAULT_IMAGE;
+	if (image && tinyvm_config_get(series->config, "from", 0))
+		return error_set(err, EINVAL,
+				 "a snapshot has its own image; leave out %.200s, or use --versus",
+				 image);
+	if (image && tinyvm_config_set(series->config, "image", image, err) < 0)
+		return -1;
 	if (image)
 		record_add(&series->words, RECORD_TEXT, "word", image);
-	record_add(&series->words, RECORD_TEXT, "word", request->boot ? "--until-marker" : "--");
+	record_add(&series->words, RECORD_TEXT, "word", is_boot(request) ? "--until-marker" : "--");
 	for (char **word = request->command; *word; word++)
 		record_add(&series->words, RECORD_TEXT, "word", *word);
-	if (!request->boot && !*request->command)
+	if (!is_boot(request) && !*request->command)
 		record_add(&series->words, RECORD_TEXT, "word", "true");
+	return 0;
 }
 
 /* `versus` may be NULL. */
@@ -122,31 +154,47 @@ static int add_tinyvm(struct bench *bench, const struct record *point,
 	if (!series || !(series->config = tinyvm_config_new(err)))
 		return -1;
 	record_add_text(&series->words, "word", "%s/bin/tinyvm", bench->prefix);
-	record_add(&series->words, RECORD_TEXT, "word", request->boot ? "boot" : "run");
+	record_add(&series->words, RECORD_TEXT, "word", is_boot(request) ? "boot" : "run");
 	record_add_all(&settings, "", record_reader(&request->base.settings));
 	record_add_all(&settings, "", record_reader(point));
+	const char *image = named->image ? named->image : request->base.image;
+
+	/* A rival that restores a snapshot drops what belongs to a boot, and the other way round.
+	 */
+	if (versus && record_get(&versus->settings, "from", 0)) {
+		record_remove(&settings, "start");
+		image = versus->image;
+	} else if (versus && (versus->image || record_get(&versus->settings, "start", 0))) {
+		record_remove(&settings, "from");
+	}
 	if (versus)
 		record_add_all(&settings, "", record_reader(&versus->settings));
+	if (request->until_console)
+		record_add(&settings, RECORD_TEXT, "until-console", request->until_console);
 	if (add_settings(series, request, &settings, err) < 0)
 		return -1;
+	bool is_restore = tinyvm_config_get(series->config, "from", 0);
+
+	if (is_restore && tinyvm_config_get(series->config, "start", 0))
+		return error_set(
+			err, EINVAL,
+			"a restore is neither cold nor warm; compare them with --versus '--from NAME', and no --start");
+	if ((is_boot(request) || tinyvm_config_number(series->config, "initcalls")) &&
+	    request->no_phases)
+		return error_set(
+			err, EINVAL,
+			"the marker and the initcalls come from the watched run; leave out --no-phases");
 	/* A boot time is that of a cold start, unless the user asks for another. */
-	if (!request->boot && !tinyvm_config_get(series->config, "start", 0))
+	if (!is_boot(request) && !is_restore && !tinyvm_config_get(series->config, "start", 0))
 		record_add(&series->words, RECORD_TEXT, "word", "--start=cold");
-	add_operands(series, request, named->image ? named->image : request->base.image);
-	series->headline = request->boot ? MEASURE_BOOT_MARKER : MEASURE_EXIT;
+	if (add_operands(series, request, image, err) < 0)
+		return -1;
+	series->headline = is_boot(request) ? MEASURE_BOOT_MARKER : MEASURE_EXIT;
 	set_label(series, request,
 		  named->label ? named->label
 		  : versus     ? versus->given
 			       : "tinyvm",
 		  point);
-
-	const char *kernel = setting_text(series->config, "kernel");
-
-	if (*kernel == '/')
-		snprintf(series->kernel, sizeof(series->kernel), "%s", kernel);
-	else
-		snprintf(series->kernel, sizeof(series->kernel),
-			 "%s/share/tinyvm/kernels/%.32s/vmlinux", bench->prefix, kernel);
 	return 0;
 }
 
@@ -161,6 +209,7 @@ static int add_command(struct bench *bench, const struct record *point,
 		return error_prefix(err, "--command");
 	if (!*record_text(&series->words, "word"))
 		return error_set(err, EINVAL, "--command is empty; name a program");
+	series->headline = bench->request.until_console ? MEASURE_BOOT_MARKER : MEASURE_EXIT;
 	set_label(series, &bench->request, rival->label ? rival->label : rival->command_line,
 		  point);
 	return 0;
@@ -172,7 +221,7 @@ static bool wants_tinyvm(const struct request *request)
 	bool wanted = !request->rival_count || request->boot || request->base.image ||
 		      *request->command || buf_size(&request->base.settings.entries);
 
-	for (size_t i = 1; i < ARRAY_SIZE(axes); i++)
+	for (size_t i = PACE_AXES; i < ARRAY_SIZE(axes); i++)
 		wanted |= axis_size(request, axes[i]) > 0;
 	for (size_t i = 0; i < request->rival_count; i++)
 		wanted |= request->rivals[i].given != NULL;
@@ -207,7 +256,7 @@ int plan_make(struct bench *bench, struct error *err)
 	bench->series = calloc(BENCH_MAX_SERIES, sizeof(*bench->series));
 	if (!bench->series)
 		return error_set(err, ENOMEM, "out of memory");
-	for (size_t i = 1; i < ARRAY_SIZE(axes); i++) {
+	for (size_t i = PACE_AXES; i < ARRAY_SIZE(axes); i++) {
 		size_t size = axis_size(&bench->request, axes[i]);
 
 		shapes *= MAX(size, 1);
@@ -217,7 +266,7 @@ int plan_make(struct bench *bench, struct error *err)
 
 		if (!point_at(&bench->request, index, &point))
 			return 0;
-		/* Of the axes, only concurrency means anything to another program. */
+		/* Of the axes, only the pace means anything to another program. */
 		if (add_point(bench, &point, index % shapes == 0, err) < 0)
 			return -1;
 	}
@@ -229,6 +278,9 @@ void plan_free(struct bench *bench)
 		record_clear(&bench->series[i].words);
 		tinyvm_config_free(bench->series[i].config);
 		free(bench->series[i].samples);
+		free(bench->series[i].vms);
+		free(bench->series[i].cmdline);
+		json_decref(bench->series[i].initcalls);
 	}
 	free(bench->series);
 }

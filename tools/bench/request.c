@@ -8,6 +8,7 @@
 #define DEFAULT_WARMUPS 2
 #define DEFAULT_TIMEOUT_MS 300000
 #define SWEPT (1U << 30)
+#define WHOLE (1U << 29) /* a value may have commas, so a sweep repeats the option */
 #define OWN (1U << 31)
 #define OPTIONAL TINYVM_VALUE_OPTIONAL
 
@@ -18,23 +19,35 @@ static const tinyvm_option own_options[] = {
 	{"kernel", 0, "LIST", SWEPT, .help = "Kernels to sweep over, as in default,min,./vmlinux"},
 	{"cpus", 0, "LIST", SWEPT, .help = "Numbers of vCPUs to sweep over"},
 	{"mem", 'm', "LIST", SWEPT, .help = "Memory sizes to sweep over", .alias = "memory"},
-	{"concurrency", 0, "LIST", SWEPT | OWN, .help = "How many to start at once; the last to finish counts"},
+	{"initrd", 0, "LIST", SWEPT, .help = "Initramfs files to sweep over"},
+	{"cmdline", 0, "TEXT", SWEPT | WHOLE, .help = "More arguments for the kernel; repeat it to sweep"},
+	{"replace-cmdline", 0, "TEXT", SWEPT | WHOLE, .help = "The same, in place of tinyvm's own"},
+	{"start", 0, "LIST", SWEPT, .help = "Kinds of start to sweep over: cold, the default, warm or auto"},
+	{"from", 0, "LIST", SWEPT, .help = "Snapshots to restore, in place of booting an image"},
+	{"concurrency", 0, "LIST", SWEPT | OWN, .help = "How many VMs run at once"},
+	{"count", 0, "N", OWN, .help = "VMs in each run; one starts as another exits"},
+	{"rate", 0, "LIST", SWEPT | OWN, .help = "Start so many VMs a second, however long each takes"},
 	{"boot", 0, NULL, OWN, .help = "Time `tinyvm boot` to the guest's boot marker"},
+	{"until-console", 0, "TEXT", OWN, .help = "Time it, and any --command, until this is printed"},
 	{"versus", 0, "'OPTIONS'", OWN, .help = "Compare with these options, or this image, in place of those"},
 	{"command", 0, "'LINE'", OWN, .help = "Compare with any command line; without IMAGE, time only that"},
 	{"label", 0, "TEXT", OWN, .help = "Name the --versus or --command before it, or else the first series"},
 	{"prepare", 0, "'LINE'", OWN, .help = "Run this before every run, without timing it"},
 	{"no-phases", 0, NULL, OWN, .help = "Skip the second, watched run that gives the phases"},
+	{"no-image-hash", 0, NULL, OWN, .help = "Do not read all of a large image for its SHA-256"},
 	{"timeout", 0, "DURATION", OWN, .help = "Fail a run that takes longer (default 5m)"},
 	{"keep-going", 0, NULL, OWN, .help = "Report a series that fails as failed, and go on with the rest"},
 	{"json", 0, "FILE", OWN | OPTIONAL, .help = "Write statistics and samples as JSON"},
 	{"csv", 0, "FILE", OWN | OPTIONAL, .help = "Write one row for each run"},
 	{"svg", 0, "FILE", OWN | OPTIONAL, .help = "Draw the phases and the distribution"},
+	{"cdf", 0, "FILE", OWN | OPTIONAL, .help = "Draw the cumulative distribution of all VMs, as SVG"},
+	{"vm-csv", 0, "FILE", OWN | OPTIONAL, .help = "Write one row for each VM"},
 	{"quiet", 'q', NULL, OWN, .help = "Show no progress"},
 };
 /* clang-format on */
 
-static const char *const format_names[FORMAT_COUNT] = {"table", "json", "csv", "svg"};
+static const char *const format_names[FORMAT_COUNT] = {"table", "json", "csv",
+						       "svg",	"cdf",	"vm-csv"};
 
 struct parser {
 	struct request *request;
@@ -47,7 +60,8 @@ void request_print_help(void)
 {
 	char left[64];
 
-	puts("Usage: tinyvm bench [OPTIONS] [IMAGE] [-- COMMAND...]\n\n"
+	puts("Usage: tinyvm bench [OPTIONS] [IMAGE] [-- COMMAND...]\n"
+	     "       tinyvm bench compare [--fail-above PERCENT] [--measure KEY] [--json] OLD.json NEW.json\n\n"
 	     "Time repeated boots, from spawn to exit. The default is `busybox -- true`.\n"
 	     "Series take turns, so that drift in the machine falls on all alike.\n\nOptions:");
 	for (size_t i = 0; i < ARRAY_SIZE(own_options); i++) {
@@ -57,14 +71,16 @@ void request_print_help(void)
 		snprintf(left, sizeof(left), "--%s%s%s%s", option->name, optional ? "[=" : " ",
 			 option->argument ? option->argument : "", optional ? "]" : "");
 		if (option->letter)
-			printf("  -%c, %-20s %s\n", option->letter, left, option->help);
+			printf("  -%c, %-22s %s\n", option->letter, left, option->help);
 		else
-			printf("      %-20s %s\n", left, option->help);
+			printf("      %-22s %s\n", left, option->help);
 	}
 	puts("\nOther options go to `tinyvm run`, or to `tinyvm boot`. A report without a FILE takes\n"
 	     "the table's place on stdout.\n\nExamples:\n"
 	     "  tinyvm bench --mem 128M,1G --cpus 1,4 --svg=boot.svg\n"
 	     "  tinyvm bench --versus '--net none' rootfs.img -- node --version\n"
+	     "  tinyvm bench --count 1000 --concurrency 50 -n 1 --cdf=parallel.svg\n"
+	     "  tinyvm bench --initcalls --kernel old/vmlinux,new/vmlinux --svg=initcalls.svg\n"
 	     "  tinyvm bench --boot --kernel old/vmlinux,new/vmlinux --initrd init.cpio --csv");
 }
 
@@ -135,6 +151,17 @@ static int parse_timeout(struct request *request, const char *text, struct error
 	return result < 0 ? error_set(err, err->code, "--%s", err->text) : 0;
 }
 
+static int check_rate(const char *text, struct error *err)
+{
+	char *end;
+	double rate = strtod(text, &end);
+
+	if (!(rate >= 0.001 && rate <= 1e6) || (*end && strcmp(end, "/s") != 0))
+		return error_set(err, EINVAL, "--rate %.80s: give starts a second, as in 20 or 0.5",
+				 text);
+	return 0;
+}
+
 static int take_sweep(struct request *request, const char *name, const char *list,
 		      struct error *err)
 {
@@ -151,6 +178,8 @@ static int take_sweep(struct request *request, const char *name, const char *lis
 				list);
 		if (!strcmp(name, "concurrency") &&
 		    parse_count(name, item, 1, BENCH_MAX_CONCURRENCY, &count, err) < 0)
+			return -1;
+		if (!strcmp(name, "rate") && check_rate(item, err) < 0)
 			return -1;
 		record_add(&request->sweep, RECORD_TEXT, name, item);
 	}
@@ -188,6 +217,8 @@ static int take_own(struct request *request, const char *name, const char *value
 		return parse_count(name, value, 1, BENCH_MAX_RUNS, &request->runs, err);
 	if (!strcmp(name, "warmup"))
 		return parse_count(name, value, 0, BENCH_MAX_RUNS, &request->warmups, err);
+	if (!strcmp(name, "count"))
+		return parse_count(name, value, 1, BENCH_MAX_RUNS, &request->count, err);
 	if (!strcmp(name, "timeout"))
 		return parse_timeout(request, value, err);
 	if (!strcmp(name, "prepare"))
@@ -201,6 +232,9 @@ static int take_own(struct request *request, const char *name, const char *value
 		if (!strcmp(name, format_names[i]))
 			request->outputs[i] = value;
 	}
+	if (!strcmp(name, "until-console"))
+		request->until_console = value;
+	request->no_image_hash |= !strcmp(name, "no-image-hash");
 	request->boot |= !strcmp(name, "boot");
 	request->no_phases |= !strcmp(name, "no-phases");
 	request->keep_going |= !strcmp(name, "keep-going");
@@ -226,6 +260,13 @@ static int take(struct parser *parser, const tinyvm_option *option, const char *
 	if (parser->versus && option->flags & OWN)
 		return error_set(parser->err, EINVAL,
 				 "--%s holds for every series; put it outside --versus", name);
+	/* These leave no doubt. */
+	request->boot |= !strcmp(name, "until-port") || !strcmp(name, "firecracker-config");
+	/* An empty value clears a setting. */
+	if (!parser->versus && option->flags & SWEPT && (option->flags & WHOLE || !*value)) {
+		record_add(&request->sweep, RECORD_TEXT, name, value);
+		return 0;
+	}
 	if (!parser->versus && option->flags & SWEPT)
 		return take_sweep(request, name, value, parser->err);
 	if (option->flags & OWN)
@@ -330,12 +371,28 @@ int request_parse(struct request *request, char **argv, struct error *err)
 	}
 	if (result)
 		return result;
-	if (request->boot && *request->command)
+	/* Without a count, the runs themselves start at that rate. */
+	if (record_get(&request->sweep, "rate", 0) && !request->count) {
+		request->count = request->runs;
+		request->runs = 1;
+	}
+	if (record_get(&request->sweep, "rate", 0) && record_get(&request->sweep, "concurrency", 0))
+		return error_set(
+			err, EINVAL,
+			"--rate starts each VM on time, however many run; leave out --concurrency");
+	if ((request->boot || request->until_console) && *request->command)
 		return error_set(err, EINVAL, "--boot runs no command; leave out '%.80s'",
 				 *request->command);
-	if (request->boot && request->no_phases)
-		return error_set(err, EINVAL, "the boot marker is a phase; leave out --no-phases");
 	return choose_stdout(request, err);
+}
+
+bool request_has_export(const struct request *request)
+{
+	size_t format = FORMAT_TABLE + 1;
+
+	while (format < FORMAT_COUNT && !request->outputs[format])
+		format++;
+	return format < FORMAT_COUNT;
 }
 
 void request_free(struct request *request)

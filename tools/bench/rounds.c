@@ -10,34 +10,48 @@
 #define TIMELINE_OPTION "--timeline="
 #define PROGRESS_LINES 10
 
-static int prepare_and_run(const struct request *request, const struct trial *trial,
-			   struct trial_times *times, struct error *err)
+/* One run of a series. A warm-up starts no more VMs than run at once. */
+struct run {
+	const struct request *request;
+	struct series *series;
+	size_t count;
+	struct trial_times times;
+	struct copy_times *copies;
+	struct sample *each; /* for each VM */
+	char ***argvs;
+};
+
+static int prepare_and_run(struct run *run, bool watch_kvm, struct error *err)
 {
+	const struct request *request = run->request;
+	const struct series *series = run->series;
 	AUTO_FREE char **argv = words_to_argv(&request->prepare);
 	int result = argv ? 0 : error_set(err, ENOMEM, "out of memory");
+	struct trial trial = {run->argvs,
+			      run->count,
+			      request->timeout_ms,
+			      watch_kvm,
+			      series->concurrency,
+			      series->rate > 0 ? (uint64_t)(1e9 / series->rate) : 0,
+			      series->config ? NULL : request->until_console};
 
 	if (argv && *argv)
 		result = trial_run(&(struct trial){&argv, 1, .timeout_ms = request->timeout_ms},
-				   times, err);
+				   &run->times, run->copies, err);
 	if (result < 0)
 		return error_prefix(err, "--prepare");
-	return result ? result : trial_run(trial, times, err);
+	return result ? result : trial_run(&trial, &run->times, run->copies, err);
 }
 
-static int run_same(const struct bench *bench, const struct series *series, bool watch_kvm,
-		    struct trial_times *times, struct error *err)
+static int run_same(struct run *run, bool watch_kvm, struct error *err)
 {
-	AUTO_FREE char **argv = words_to_argv(&series->words);
-	AUTO_FREE char ***argvs = calloc(series->concurrency, sizeof(*argvs));
+	AUTO_FREE char **argv = words_to_argv(&run->series->words);
 
-	if (!argv || !argvs)
+	if (!argv)
 		return error_set(err, ENOMEM, "out of memory");
-	for (size_t i = 0; i < series->concurrency; i++)
-		argvs[i] = argv;
-	return prepare_and_run(
-		&bench->request,
-		&(struct trial){argvs, series->concurrency, bench->request.timeout_ms, watch_kvm},
-		times, err);
+	for (size_t i = 0; i < run->count; i++)
+		run->argvs[i] = argv;
+	return prepare_and_run(run, watch_kvm, err);
 }
 
 /* Returns the series' command line with `option` after the subcommand. */
@@ -54,68 +68,132 @@ static char **argv_with(const struct series *series, char *option)
 	return argv;
 }
 
-static void take_timeline(const char *path, uint64_t spawned_ns, struct sample *sample)
+/* The VM's phases are since its own spawn. */
+static void take_timeline(struct run *run, size_t index, const char *path)
 {
 	json_auto_t *timeline = json_load_file(path, 0, NULL);
+	const char *cmdline = json_string_value(json_object_get(timeline, "cmdline"));
 
-	sample_add_timeline(sample, timeline, spawned_ns);
+	sample_read_timeline(&run->each[index], timeline, run->copies[index].spawned_ns);
+	initcalls_add(run->series, timeline);
+	if (cmdline && !run->series->cmdline)
+		run->series->cmdline = strdup(cmdline);
 	unlink(path);
 }
 
-static int run_with_timelines(const struct bench *bench, const struct series *series,
-			      struct sample *sample, struct error *err)
+static int run_with_timelines(struct run *run, struct error *err)
 {
-	AUTO_FREE char(*options)[PATH_MAX + 64] = calloc(series->concurrency, sizeof(*options));
-	AUTO_FREE char ***argvs = calloc(series->concurrency, sizeof(*argvs));
-	struct trial trial = {argvs, series->concurrency, .timeout_ms = bench->request.timeout_ms};
 	const char *parent = getenv("TMPDIR");
-	struct trial_times times = {0};
 	char folder[PATH_MAX];
 	int result = 0;
 
 	snprintf(folder, sizeof(folder), "%s/tinyvm-bench.XXXXXX",
 		 parent && *parent ? parent : "/tmp");
-	if (!options || !argvs || !mkdtemp(folder))
+	size_t option_bytes = strlen(folder) + 32;
+	AUTO_FREE char *options = calloc(run->count, option_bytes);
+
+	if (!options || !mkdtemp(folder))
 		return error_sys(err, "cannot make %s; set TMPDIR to a place you own", folder);
-	for (size_t i = 0; i < trial.count; i++) {
-		snprintf(options[i], sizeof(options[i]), TIMELINE_OPTION "%s/%zu", folder, i);
-		if (!(argvs[i] = argv_with(series, options[i])))
+	for (size_t i = 0; i < run->count; i++) {
+		char *option = options + i * option_bytes;
+
+		snprintf(option, option_bytes, TIMELINE_OPTION "%s/%zu", folder, i);
+		if (!(run->argvs[i] = argv_with(run->series, option)))
 			result = error_set(err, ENOMEM, "out of memory");
 	}
 	if (!result)
-		result = prepare_and_run(&bench->request, &trial, &times, err);
-	for (size_t i = 0; i < trial.count; i++) {
-		take_timeline(options[i] + strlen(TIMELINE_OPTION), times.spawned_ns, sample);
-		free(argvs[i]);
+		result = prepare_and_run(run, false, err);
+	for (size_t i = 0; i < run->count; i++) {
+		take_timeline(run, i, options + i * option_bytes + strlen(TIMELINE_OPTION));
+		free(run->argvs[i]);
 	}
 	rmdir(folder);
-	if (!result && isnan(sample->values[series->headline]))
-		return error_set(
-			err, EPROTO,
-			"the guest ended without the boot marker; have it write the byte 123 to the physical address 0xc0000000");
 	return result;
 }
 
-static int take_sample(const struct bench *bench, const struct series *series, bool warmup,
-		       struct sample *sample, struct error *err)
+static double since(uint64_t time_ns, uint64_t origin_ns)
 {
-	struct trial_times times;
-	int result = run_same(bench, series, false, &times, err);
+	return time_ns ? (double)(time_ns - origin_ns) : NAN;
+}
 
-	if (result)
-		return result;
-	sample_clear(sample);
-	sample->values[MEASURE_EXIT] = (double)(times.exited_ns - times.spawned_ns);
-	sample->values[MEASURE_GONE] = (double)(times.gone_ns - times.spawned_ns);
-	if (warmup || bench->request.no_phases)
+/* VMs that start together are timed as one, so their phases count from the first spawn. */
+static void take_vms(struct run *run, struct vm_sample *vms)
+{
+	for (size_t i = 0; i < run->count; i++) {
+		double *values = run->each[i].values;
+		double start_ns = since(run->copies[i].spawned_ns, run->times.spawned_ns);
+
+		vms[i].values[VM_BOOT_MARKER] = values[MEASURE_BOOT_MARKER];
+		for (size_t phase = MEASURE_FIRST_PHASE;
+		     !series_is_paced(run->series) && phase <= MEASURE_LAST_PHASE; phase++)
+			values[phase] += start_ns;
+	}
+}
+
+static void take_plain_run(struct run *run, struct vm_sample *vms)
+{
+	bool is_paced = series_is_paced(run->series);
+
+	for (size_t i = 0; i < run->count; i++) {
+		const struct copy_times *copy = &run->copies[i];
+		double *values = run->each[i].values;
+
+		sample_clear(&run->each[i]);
+		vms[i].values[VM_START] = since(copy->spawned_ns, run->times.spawned_ns);
+		vms[i].values[VM_EXIT] = since(copy->exited_ns, copy->spawned_ns);
+		values[MEASURE_EXIT] = is_paced ? vms[i].values[VM_EXIT]
+						: since(copy->exited_ns, run->times.spawned_ns);
+		values[MEASURE_GONE] =
+			is_paced ? NAN : since(run->times.gone_ns, run->times.spawned_ns);
+		values[MEASURE_BOOT_MARKER] = since(copy->printed_ns, copy->spawned_ns);
+	}
+}
+
+static int watch_run(struct run *run, struct error *err)
+{
+	if (run->series->config)
+		return run_with_timelines(run, err);
+	if (run->count > 1 || run->request->until_console)
 		return 0;
-	if (series->config)
-		return run_with_timelines(bench, series, sample, err);
-	if (series->concurrency == 1 && !(result = run_same(bench, series, true, &times, err)) &&
-	    times.kvm_run_ns)
-		sample->values[MEASURE_FIRST_INSTRUCTION] =
-			(double)(times.kvm_run_ns - times.spawned_ns);
+	int result = run_same(run, true, err);
+
+	run->each[0].values[MEASURE_FIRST_INSTRUCTION] =
+		since(run->times.kvm_run_ns, run->times.spawned_ns);
 	return result;
+}
+
+static int take_sample(const struct bench *bench, struct series *series, bool warmup,
+		       struct error *err)
+{
+	const struct request *request = &bench->request;
+	AUTO_FREE struct copy_times *copies = calloc(series->count, sizeof(*copies));
+	AUTO_FREE struct sample *each = calloc(series->count, sizeof(*each));
+	AUTO_FREE char ***argvs = calloc(series->count, sizeof(*argvs));
+	struct vm_sample *vms = &series->vms[bench->rounds_done * series->count];
+	struct run run = {request, series, series->count, {0}, copies, each, argvs};
+
+	if (!copies || !each || !argvs)
+		return error_set(err, ENOMEM, "out of memory");
+	if (warmup)
+		run.count = series->rate > 0 ? 1 : series->concurrency;
+	int result = run_same(&run, false, err);
+
+	if (result || warmup)
+		return result;
+	take_plain_run(&run, vms);
+	if (!request->no_phases && (result = watch_run(&run, err)))
+		return result;
+	take_vms(&run, vms);
+	if (sample_combine(&series->samples[bench->rounds_done], each, series, err) < 0)
+		return -1;
+	if (isnan(series->samples[bench->rounds_done].values[series->headline]))
+		return error_set(err, EPROTO, "the guest ended without the boot marker");
+	if (!request->no_phases || !series->config || bench->rounds_done ||
+	    !request_has_export(request))
+		return 0;
+	/* Only to learn the kernel's command line. */
+	run.count = 1;
+	return run_with_timelines(&run, err);
 }
 
 /* A terminal gets one line that changes, and a log a few lines in all. `series` is NULL at the end.
@@ -154,8 +232,7 @@ static int run_round(struct bench *bench, size_t round, struct error *err)
 		if (series->failure.code)
 			*err = series->failure;
 		else
-			result = take_sample(bench, series, warmup,
-					     &series->samples[bench->rounds_done], err);
+			result = take_sample(bench, series, warmup, err);
 		if (result > 0)
 			return result;
 		if (!result)

@@ -75,7 +75,6 @@ static void a_sweep_has_every_combination_named_by_what_varies(void **state)
 	assert_series(
 		2, "tinyvm cpus=2 mem=128M",
 		"/bin/tinyvm run --mem=128M --cpus=2 --kernel=min --start=cold busybox -- true");
-	assert_string_equal(bench.series[2].kernel, "/share/tinyvm/kernels/min/vmlinux");
 }
 
 static void a_rival_is_compared_at_the_same_point_of_the_sweep(void **state)
@@ -114,6 +113,34 @@ static void a_bare_machine_is_timed_to_the_marker(void **state)
 	assert_int_equal(bench.series[0].headline, MEASURE_BOOT_MARKER);
 }
 
+static void command_lines_sweep_by_repetition_and_keep_their_commas(void **state)
+{
+	(void)state;
+	assert_int_equal(plan(ARGUMENTS("--initrd=/a,/b", "--cmdline=", "--cmdline", "x=1,2")), 0);
+	assert_int_equal(bench.series_count, 4);
+	assert_series(3, "tinyvm initrd=/b cmdline=x=1,2",
+		      "/bin/tinyvm run --cmdline=x=1,2 --initrd=/b --start=cold busybox -- true");
+}
+
+static void a_snapshot_needs_no_image_and_can_stand_against_a_boot(void **state)
+{
+	(void)state;
+	assert_int_equal(plan(ARGUMENTS("--from=s", "--versus=--start warm")), 0);
+	assert_series(0, "tinyvm", "/bin/tinyvm run --from=s -- true");
+	assert_series(1, "--start warm", "/bin/tinyvm run --start=warm busybox -- true");
+	assert_int_equal(plan(ARGUMENTS("--start=warm", "a.img", "--versus=--from s")), 0);
+	assert_series(1, "--from s", "/bin/tinyvm run --from=s -- true");
+}
+
+static void with_a_rate_alone_the_runs_are_the_vms(void **state)
+{
+	(void)state;
+	assert_int_equal(plan(ARGUMENTS("-n", "30", "--rate=5/s,10")), 0);
+	assert_int_equal(bench.request.runs, 1);
+	assert_int_equal(bench.series[1].count, 30);
+	assert_true(bench.series[0].rate == 5 && bench.series[1].rate == 10);
+}
+
 static void bad_options_are_refused_with_the_way_out(void **state)
 {
 	(void)state;
@@ -127,7 +154,14 @@ static void bad_options_are_refused_with_the_way_out(void **state)
 	assert_refused(ARGUMENTS("--timeout=soon"), "--timeout 'soon'");
 	assert_refused(ARGUMENTS("--json", "--csv"), "--csv=FILE");
 	assert_refused(ARGUMENTS("--detach"), "leave it out");
-	assert_refused(ARGUMENTS("--initrd=/i"), "only with --boot");
+	assert_refused(ARGUMENTS("--vsock=none"), "only with --boot");
+	assert_refused(ARGUMENTS("--from=s", "a.img"), "its own image");
+	assert_refused(ARGUMENTS("--from=s", "--start=warm"), "neither cold nor warm");
+	assert_refused(ARGUMENTS("--rate=fast"), "starts a second");
+	assert_refused(ARGUMENTS("--rate=5", "--concurrency=2"), "leave out --concurrency");
+	assert_refused(ARGUMENTS("--count=2", "--concurrency=3"), "at least 3");
+	assert_refused(ARGUMENTS("--count=100000", "--runs=11"), "fewer runs");
+	assert_refused(ARGUMENTS("--initcalls", "--no-phases"), "leave out --no-phases");
 	assert_refused(ARGUMENTS("--boot", "--", "ls"), "runs no command");
 	assert_refused(ARGUMENTS("--versus=--runs 3"), "outside --versus");
 	assert_refused(ARGUMENTS("--versus=a.img ls"), "use --command");
@@ -148,6 +182,9 @@ int main(void)
 		cmocka_unit_test(another_program_is_swept_only_over_concurrency),
 		cmocka_unit_test(commands_alone_boot_no_sandbox),
 		cmocka_unit_test(a_bare_machine_is_timed_to_the_marker),
+		cmocka_unit_test(command_lines_sweep_by_repetition_and_keep_their_commas),
+		cmocka_unit_test(a_snapshot_needs_no_image_and_can_stand_against_a_boot),
+		cmocka_unit_test(with_a_rate_alone_the_runs_are_the_vms),
 		cmocka_unit_test(bad_options_are_refused_with_the_way_out),
 	};
 
