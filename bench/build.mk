@@ -23,3 +23,10 @@ bench:
 	@tools/dev/build/packages.sh build bench
 	@$(MAKE) --no-print-directory all $(BENCH_NEEDS)
 	@bench/run.sh $(BUILD) $(PARTS)
+
+# The experiments of the Firecracker paper, which docs/measuring.md describes.
+.PHONY: paper
+paper:
+	@tools/dev/build/packages.sh build bench paper
+	@$(MAKE) --no-print-directory all $(BENCH_NEEDS)
+	@bench/run.sh $(BUILD) paper

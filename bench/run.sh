@@ -3,10 +3,12 @@
 #
 #   run.sh BUILD PART...
 #
-# The figures, and the JSON, CSV and SVG behind them, go to BUILD/bench/results.
+# The figures, and the JSON, CSV and SVG behind them, go to BUILD/bench/results. The parts of
+# `make paper` have BUILD/bench/paper.
 set -euo pipefail
 
 ALL_PARTS=(boot warm min running scale disk net share project snapshot agent)
+PAPER_PARTS=(paper-boot paper-memory paper-disk paper-net)
 
 die() {
 	echo "make bench: $*" >&2
@@ -16,7 +18,7 @@ die() {
 check_settings() {
 	local part name
 	for part in "${parts[@]}"; do
-		[[ " ${ALL_PARTS[*]} " == *" $part "* ]] ||
+		[[ " ${ALL_PARTS[*]} ${PAPER_PARTS[*]} " == *" $part "* ]] ||
 			die "there is no part '$part'; set PARTS to all, or to some of: ${ALL_PARTS[*]}"
 	done
 	for name in RUNS MIB FILES; do
@@ -38,9 +40,14 @@ choose_host() {
 
 needs_lab() { [ -n "${LAB:-}" ] || ! "$build/bin/tinyvm" doctor >/dev/null; }
 
+is_paper() { [[ ${parts[0]} == paper-* ]]; }
+
 print_figures() {
 	echo
 	echo "Measured in $clock."
+	if is_paper && [ "$clock" != 'real time' ]; then
+		echo "In the lab the counts and sizes are scaled down from the paper's; each heading has its own."
+	fi
 	awk -F'\t' '!($1 in rows) { order[count++] = $1 }
 		{ rows[$1] = rows[$1] sprintf("    %-42s %s\n", $2, $3) }
 		END { for (i = 0; i < count; i++) printf "\n%s\n%s", order[i], rows[order[i]] }' \
@@ -52,6 +59,7 @@ here=$(dirname "$(realpath "$0")")
 build=$(realpath "$1")
 parts=("${@:2}")
 [ "${parts[*]}" != all ] || parts=("${ALL_PARTS[@]}")
+[ "${parts[*]}" != paper ] || parts=("${PAPER_PARTS[@]}")
 check_settings
 choose_host
 echo "Measuring in $clock."
@@ -59,6 +67,7 @@ echo "Measuring in $clock."
 [[ ${#host[@]} == 0 || -d ${XDG_CACHE_HOME:-$HOME/.cache}/tinyvm/lab ]] || "${host[@]}" true </dev/null
 
 results=$build/bench/results
+is_paper && results=$build/bench/paper
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "$here/stage.sh" "$build" "$work/root" "${parts[@]}"
@@ -70,6 +79,7 @@ touch "$results/figures.tsv"
 status=0
 "${host[@]}" unshare --map-root-user --mount --net --pid --fork --kill-child \
 	"$here/enter.sh" "$work/root.tar" "$results" "${parts[@]}" </dev/null || status=$?
+! is_paper || "$here/paper/draw.sh" "$results" "In $clock."
 print_figures | tee "$results/figures.txt"
 echo
 echo "These figures and their samples are in $results."

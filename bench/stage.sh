@@ -11,7 +11,7 @@ build=$1
 root=$2
 parts=" ${*:3} "
 
-wants() { [[ $parts == *" $1 "* ]]; }
+wants() { [[ $parts == *" $1 "* || $parts == *" paper-$1 "* ]]; }
 
 # add_libraries TREE PROGRAM
 add_libraries() {
