@@ -46,7 +46,7 @@ objects = $(patsubst %.c,$(OBJ)/%.o,$(1))
 archives = $(shell for name in $(1); do $(CC) $(LDFLAGS) -print-file-name=lib$$name.a; done)
 static_if_possible = $(if $(filter lib%,$(call archives,c $(1))),-pie,-static-pie) $(1:%=-l%)
 
-# $(eval $(call program,OUTPUT,SOURCES,LINK FLAGS)) links a program against common/.
+# $(eval $(call program,OUTPUT,SOURCES,LINK FLAGS)) links a program against common/ and contracts/.
 define program
 PRODUCTS += $(1)
 $(1): $(call objects,$(2)) $(OBJ)/common.a
@@ -74,7 +74,7 @@ $(OBJ)/%.o: %.c | $(HOST_CHECKED)
 	@mkdir -p $(@D)
 	$(call say,CC)$(CC) $(COMPILE) -c -o $@ $<
 
-COMMON_SOURCES := $(wildcard common/*.c)
+COMMON_SOURCES := $(wildcard common/*.c contracts/*.c)
 $(OBJ)/common.a: $(call objects,$(COMMON_SOURCES))
 	$(call say,AR)rm -f $@ && $(AR) rcs $@ $^
 

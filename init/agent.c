@@ -7,7 +7,7 @@
 #include <linux/vm_sockets.h>
 
 #include "common/io.h"
-#include "common/tree.h"
+#include "contracts/tree.h"
 #include "init/files.h"
 #include "init/init.h"
 #include "init/relay.h"

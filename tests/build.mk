@@ -3,7 +3,7 @@
 
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 CHECKED := $(OBJ)/checked
-UNIT_FOLDERS := common devices vmm services init sandbox tools
+UNIT_FOLDERS := common contracts devices vmm services init sandbox tools
 # What needs the other architecture's headers. The rest of arch/arm64 is tested everywhere.
 FOREIGN_ON_x86_64 := $(shell grep -l arm64/kvm.h vmm/arch/arm64/*.c)
 FOREIGN_ON_arm64 := vmm/arch/x86_64/% $(shell grep -l x86_64/ tests/vmm/*.c)

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/rule.h"
+#include "contracts/rule.h"
 #include "sandbox/client/handle.h"
 #include "sandbox/settings/rule_lists.h"
 #include "sandbox/settings/rules.h"

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "common/tree.h"
+#include "contracts/tree.h"
 #include "sandbox/settings/answer.h"
 #include "sandbox/settings/config.h"
 #include "sandbox/state/keeper_proto.h"

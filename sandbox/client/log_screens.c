@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 
 #include "common/io.h"
-#include "common/screen_proto.h"
 #include "common/spawn.h"
+#include "contracts/screen_proto.h"
 #include "sandbox/client/handle.h"
 #include "sandbox/settings/install.h"
 

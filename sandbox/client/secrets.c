@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "common/broker_proto.h"
+#include "contracts/broker_proto.h"
 #include "sandbox/client/handle.h"
 
 static bool is_optional(const struct spec *spec, const char *binding)

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "common/spawn.h"
-#include "common/tar_proto.h"
+#include "contracts/tar_proto.h"
 #include "sandbox/client/handle.h"
 #include "sandbox/settings/install.h"
 

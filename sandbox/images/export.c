@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/image_label.h"
 #include "common/io.h"
 #include "common/layer.h"
 #include "common/write_signals.h"
+#include "contracts/image_label.h"
 #include "sandbox/images/base_fill.h"
 #include "sandbox/images/image_store.h"
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/image_label.h"
+#include "contracts/image_label.h"
 #include "sandbox/images/disk_file.h"
 #include "sandbox/settings/answer.h"
 #include "sandbox/settings/install.h"

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "common/import_proto.h"
 #include "common/io.h"
 #include "common/spawn.h"
+#include "contracts/import_proto.h"
 #include "sandbox/images/image_store.h"
 #include "sandbox/settings/config.h"
 #include "sandbox/settings/install.h"

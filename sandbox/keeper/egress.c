@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "common/broker_proto.h"
 #include "common/io.h"
+#include "contracts/broker_proto.h"
 #include "sandbox/images/sparse_copy.h"
 #include "sandbox/keeper/keeper.h"
 #include "sandbox/settings/rules.h"

@@ -11,7 +11,7 @@
 #include <linux/if_tun.h>
 #include <linux/virtio_net.h>
 
-#include "common/guest_net.h"
+#include "contracts/guest_net.h"
 #include "sandbox/keeper/keeper.h"
 
 #define STRINGIFY(number) #number

@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 
 #include "common/fs_proto.h"
-#include "common/fs_rules.h"
-#include "common/share_path.h"
+#include "contracts/fs_rules.h"
+#include "contracts/share_path.h"
 #include "sandbox/keeper/keeper.h"
 #include "sandbox/settings/share_links.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "common/guest_net.h"
+#include "contracts/guest_net.h"
 #include "sandbox/keeper/keeper.h"
 
 #define KNOCK_INTERVAL_NS (2 * NS_PER_MS)

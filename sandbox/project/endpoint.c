@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/rule.h"
+#include "contracts/rule.h"
 #include "sandbox/project/project.h"
 
 #define SCHEME "https://"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/io.h"
-#include "common/rule.h"
+#include "contracts/rule.h"
 #include "sandbox/project/project.h"
 #include "sandbox/settings/install.h"
 #include "sandbox/settings/rules.h"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "common/fs_rules.h"
+#include "contracts/fs_rules.h"
 #include "sandbox/client/handle.h"
 #include "sandbox/project/host_programs.h"
 

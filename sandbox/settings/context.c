@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/rule.h"
+#include "contracts/rule.h"
 
 struct tinyvm_context {
 	char home[PATH_MAX];

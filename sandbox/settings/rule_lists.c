@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/io.h"
-#include "common/rule.h"
+#include "contracts/rule.h"
 #include "sandbox/settings/install.h"
 #include "sandbox/settings/values.h"
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "common/rule.h"
+#include "contracts/rule.h"
 
 /* Parsed rules, one after the other, so that a long list is parsed once and not for each question.
  */

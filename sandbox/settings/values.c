@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "common/monitor_proto.h"
-#include "common/rule.h"
+#include "contracts/rule.h"
 #include "sandbox/settings/spec.h"
 
 #define DIGITS "0123456789"

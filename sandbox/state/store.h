@@ -8,8 +8,8 @@
 
 #include <limits.h>
 
-#include "common/checkpoint.h"
 #include "common/record.h"
+#include "contracts/checkpoint.h"
 #include "sandbox/settings/values.h"
 
 #define STORE_SANDBOXES "sandboxes"

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "common/rule.h"
+#include "contracts/rule.h"
 
 #define ALLOW_LIST_ANY_PORT 0
 

@@ -1,7 +1,7 @@
 /* Shares the address policy among threads, and brings it up to date when it is asked. */
 #include "services/broker/public.h"
 
-#include "common/host_networks.h"
+#include "contracts/host_networks.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct loop loop;

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "common/broker_proto.h"
+#include "contracts/broker_proto.h"
 
 #define REPORT_BURST_LINES 500
 #define REPORT_LINES_PER_S 20

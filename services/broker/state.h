@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "common/broker_proto.h"
 #include "common/buf.h"
+#include "contracts/broker_proto.h"
 
 #define STATE_SEED_BYTES 32
 #define STATE_MAX_NAMES 8192

@@ -4,8 +4,8 @@
 #include <poll.h>
 #include <string.h>
 
-#include "common/broker_proto.h"
 #include "common/io.h"
+#include "contracts/broker_proto.h"
 
 int values_read(struct buf *values, int fd, struct error *err)
 {

@@ -5,7 +5,7 @@
 
 #include "common/io.h"
 #include "common/monitor_proto.h"
-#include "common/share_path.h"
+#include "contracts/share_path.h"
 #include "services/fs/handles.h"
 #include "services/fs/table.h"
 

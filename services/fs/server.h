@@ -3,9 +3,9 @@
 
 #include <pthread.h>
 
-#include "common/checkpoint.h"
 #include "common/fs_proto.h"
-#include "common/fs_rules.h"
+#include "contracts/checkpoint.h"
+#include "contracts/fs_rules.h"
 #include "services/fs/host_changes.h"
 #include "services/fs/nodes.h"
 

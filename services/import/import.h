@@ -10,8 +10,8 @@
 #include <limits.h>
 #include <sys/queue.h>
 
-#include "common/import_proto.h"
 #include "common/record.h"
+#include "contracts/import_proto.h"
 
 #ifdef __aarch64__
 #define OCI_ARCHITECTURE "arm64"

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/confine.h"
-#include "common/image_label.h"
+#include "contracts/image_label.h"
 #include "services/import/import.h"
 #include "services/import/syscalls.h"
 

@@ -7,8 +7,8 @@
 
 #include <string.h>
 
-#include "common/broker_proto.h"
-#include "common/guest_net.h"
+#include "contracts/broker_proto.h"
+#include "contracts/guest_net.h"
 
 static enum verdict filter_arp(const uint8_t *bytes, size_t size_bytes, struct ether_arp *arp)
 {

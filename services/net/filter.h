@@ -8,9 +8,9 @@
 #include <netinet/tcp.h>
 #include <netinet/udp.h>
 
-#include "common/address_policy.h"
+#include "contracts/address_policy.h"
 
-/* The addresses of common/guest_net.h, as numbers. */
+/* The addresses of contracts/guest_net.h, as numbers. */
 #define NET_GUEST IPV4(10, 0, 2, 15)
 #define NET_GATEWAY IPV4(10, 0, 2, 2)
 #define NET_DNS IPV4(10, 0, 2, 3)

@@ -1,8 +1,8 @@
 /* Asks tinyvm-broker about names and connections, and acts on its answers. */
 #pragma once
 
-#include "common/broker_proto.h"
 #include "common/loop.h"
+#include "contracts/broker_proto.h"
 #include "services/net/dns.h"
 #include "services/net/nat.h"
 

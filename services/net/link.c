@@ -1,4 +1,4 @@
-/* Moves frames over the socket that common/guest_net.h describes. */
+/* Moves frames over the socket that contracts/guest_net.h describes. */
 #include "services/net/link.h"
 
 #include <netinet/in.h>

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 
 #include "common/buf.h"
-#include "common/guest_net.h"
+#include "contracts/guest_net.h"
 
 #define LINK_MAX_PARTS 3
 /* Past this much queued, nothing that makes more frames is read. */

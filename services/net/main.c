@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "common/host_networks.h"
+#include "contracts/host_networks.h"
 #include "services/net/allow_list_filter.h"
 #include "services/net/dns_forward.h"
 #include "services/net/dns_tcp.h"

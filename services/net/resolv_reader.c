@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "common/guest_net.h"
 #include "common/io.h"
+#include "contracts/guest_net.h"
 #include "services/net/resolv_reader_syscalls.h"
 
 #define RESOLV_CONF_MAX_BYTES MIB

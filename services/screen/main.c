@@ -1,7 +1,7 @@
 /* tinyvm-screen: confines itself, and answers frames until its socket closes. */
 #include "common/confine.h"
 #include "common/io.h"
-#include "common/screen_proto.h"
+#include "contracts/screen_proto.h"
 #include "services/screen/screen.h"
 #include "services/screen/syscalls.h"
 

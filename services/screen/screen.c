@@ -4,7 +4,7 @@
 #include <string.h>
 #include <vterm.h>
 
-#include "common/screen_proto.h"
+#include "contracts/screen_proto.h"
 
 /* For a log that does not say. Too large a screen garbles less than one that is too small. */
 #define DEFAULT_ROWS 60

@@ -4,8 +4,8 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include "common/tar_proto.h"
-#include "common/tree.h"
+#include "contracts/tar_proto.h"
+#include "contracts/tree.h"
 
 /* pack.c: takes a tree from the guest, and writes an archive whose top is called `root_name`. */
 int tar_pack(struct tree_copy *copy, const char *root_name, struct error *err);

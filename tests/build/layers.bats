@@ -38,3 +38,9 @@ check() {
 	run -1 check
 	[[ $output == *"'memroy', which is no setting"* ]]
 }
+
+@test "a monitor that has grown too large is named" {
+	seq 12000 >common/large.c
+	run -1 check
+	[[ $output == *'12000 lines'* ]]
+}

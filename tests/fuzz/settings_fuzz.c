@@ -1,7 +1,7 @@
 /* Settings as people type them: INI files, each option's value, share patterns and proxies. */
 #include <sys/stat.h>
 
-#include "common/fs_rules.h"
+#include "contracts/fs_rules.h"
 #include "sandbox/settings/config.h"
 #include "services/broker/proxy.h"
 #include "tests/fuzz/fuzz.h"

@@ -26,7 +26,7 @@ $(VARIANTS)/raced/tinyvm-monitor: \
 	$(call raced,vmm/*.c vmm/arch/$(ARCH)/*.c devices/*.c tests/variants/unconfined.c)
 $(VARIANTS)/raced/embed_crowd: $(call raced,tests/e2e/host/embed_crowd.c $(LIBRARY_SOURCES))
 $(VARIANTS)/raced/racy: $(call raced,tests/variants/racy.c)
-$(VARIANTS)/raced/%: $(call raced,common/*.c)
+$(VARIANTS)/raced/%: $(call raced,common/*.c contracts/*.c)
 	@mkdir -p $(@D)
 	$(call say,LD)$(CC) -fsanitize=thread -Wl,--wrap=confine,--wrap=confine_further,--as-needed -o $@ $^ \
 		$(if $(CROSS),-l:liburing.a -l:libfdt.a,-luring $(MONITOR_LIBS_$(ARCH):%=-l%)) -linih -ljansson

@@ -4,7 +4,7 @@
 
 #include "common/agent_proto.h"
 #include "common/refusals.h"
-#include "common/rule.h"
+#include "contracts/rule.h"
 #include "tests/sandbox/client/fake_keeper.h"
 
 #define PATIENCE_MS 600000

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "common/address_policy.h"
+#include "contracts/address_policy.h"
 
 static struct allow_list list;
 

@@ -1,21 +1,24 @@
 #!/usr/bin/env bash
 # Checks the layout of docs/architecture.md: includes point one way, no two files call each other
-# in a circle, and the programs in tools/ name only settings that exist.
+# in a circle, the programs in tools/ name only settings that exist, and the monitor stays small.
 #
 #   layers.sh OBJECT...
 #
 # It runs at the top of the source. The objects are those among which no circle may be.
 set -uo pipefail
 
-LOW='common sandbox/tinyvm.h sandbox/settings'
+MAX_MONITOR_LINES=12000
+SHARED='common contracts'
+LOW="$SHARED sandbox/tinyvm.h sandbox/settings"
 # What each folder may include besides its own files. The longest folder that matches counts.
 declare -A MAY_INCLUDE=(
 	[common]=''
 	[devices]=common
 	[vmm]='common devices'
-	[init]=common
-	[services/broker]=common [services/fs]=common [services/import]=common [services/net]=common
-	[services/screen]=common [services/tar]=common
+	[contracts]=common
+	[init]=$SHARED
+	[services/broker]=$SHARED [services/fs]=$SHARED [services/import]=$SHARED [services/net]=$SHARED
+	[services/screen]=$SHARED [services/tar]=$SHARED
 	[sandbox]=''
 	[sandbox/settings]="$LOW"
 	[sandbox/state]="$LOW"
@@ -39,7 +42,7 @@ sources() { find "$@" -name '*.[ch]' 2>/dev/null; }
 
 # Prints "FILE HEADER" for each include of the project's own.
 includes() {
-	sources common devices vmm init services sandbox tools | xargs -r grep -H '^#include "' |
+	sources common contracts devices vmm init services sandbox tools | xargs -r grep -H '^#include "' |
 		sed -E 's/:#include "([^"]*)".*/ \1/'
 }
 
@@ -77,6 +80,13 @@ check_keys() {
 	done < <(sources tools | xargs -r grep -HoP '(tinyvm_config_(get|set|number)|setting_text)\([^",]+, "\K[^"]+' | tr : ' ')
 }
 
+check_size() {
+	local lines
+	lines=$(sources vmm devices common | xargs -r cat | wc -l)
+	((lines < MAX_MONITOR_LINES)) || complain "vmm/, devices/ and common/ have $lines lines; keep them under $MAX_MONITOR_LINES"
+}
+
+check_size
 check_direction
 check_circles include < <(includes)
 edges=$(calls "$@") || complain 'cannot read the objects'

@@ -1,8 +1,8 @@
 /* Keeps the host's own addresses and on-link networks in a policy, as they change. */
 #pragma once
 
-#include "common/address_policy.h"
 #include "common/loop.h"
+#include "contracts/address_policy.h"
 
 struct host_networks {
 	struct loop *loop;

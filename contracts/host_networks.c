@@ -1,5 +1,5 @@
 /* Reads the host's IPv4 addresses and routes from netlink, and again at every change. */
-#include "common/host_networks.h"
+#include "contracts/host_networks.h"
 
 #include <linux/rtnetlink.h>
 #include <netinet/in.h>

@@ -1,5 +1,5 @@
 /* Compares a shared directory with what has its path. */
-#include "common/share_path.h"
+#include "contracts/share_path.h"
 
 #include <fcntl.h>
 #include <linux/openat2.h>

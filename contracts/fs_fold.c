@@ -1,5 +1,5 @@
 /* Folds ASCII case, and the few other characters that Unicode folds to ASCII or ignores. */
-#include "common/fs_fold.h"
+#include "contracts/fs_fold.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* Tests the parsing and matching of rules and bindings. */
-#include "common/rule.h"
+#include "contracts/rule.h"
 
 #include <arpa/inet.h>
 #include <setjmp.h>

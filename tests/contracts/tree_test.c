@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "common/io.h"
-#include "common/tree.h"
+#include "contracts/tree.h"
 #include "tests/support/check.h"
 
 static const struct timespec then[2] = {{1000, 1}, {1234567890, 987654321}};

@@ -1,5 +1,5 @@
 /* Writes and reads a checkpoint's file. */
-#include "common/checkpoint.h"
+#include "contracts/checkpoint.h"
 
 #include <fcntl.h>
 #include <limits.h>

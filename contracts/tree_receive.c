@@ -7,7 +7,7 @@
 #include <sys/sendfile.h>
 #include <sys/vfs.h>
 
-#include "common/tree.h"
+#include "contracts/tree.h"
 
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 

@@ -1,5 +1,5 @@
 /* The `public` policy: everything but special-purpose addresses and the host's own networks. */
-#include "common/address_policy.h"
+#include "contracts/address_policy.h"
 
 /* IANA's IPv4 Special-Purpose Address Registry (RFC 6890), multicast, and one cloud's exception. */
 static const struct ip_range special_ranges[] = {

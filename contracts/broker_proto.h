@@ -18,7 +18,7 @@
  */
 #pragma once
 
-#include "common/rule.h"
+#include "contracts/rule.h"
 
 /* SOCK_SEQPACKET, to the keeper: see enum broker_message. */
 #define BROKER_CONTROL_FD 3

@@ -1,5 +1,5 @@
 /* Reads and writes an image's label: where it came from, and its defaults for commands. */
-#include "common/image_label.h"
+#include "contracts/image_label.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/io.h"
-#include "common/tree.h"
+#include "contracts/tree.h"
 
 /* In a directory's mode. The first release's agent takes no notice of it. */
 #define IMPLIED_BIT 0x10000U

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/io.h"
-#include "common/tree.h"
+#include "contracts/tree.h"
 
 /* A file with more than one name, and the first that we sent. */
 struct linked_file {

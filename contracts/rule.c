@@ -1,5 +1,5 @@
 /* Parses and matches the rules of --allow and the bindings of --secret. */
-#include "common/rule.h"
+#include "contracts/rule.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

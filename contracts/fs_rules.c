@@ -1,11 +1,11 @@
 /* Compiles hide and protect patterns, and runs them over paths. */
-#include "common/fs_rules.h"
+#include "contracts/fs_rules.h"
 
 #include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/fs_fold.h"
+#include "contracts/fs_fold.h"
 
 static const struct {
 	enum fs_rule_kind kind;
