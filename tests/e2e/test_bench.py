@@ -75,19 +75,19 @@ class Bench(Case):
 
     def test_a_snapshot_is_timed_without_an_image(self):
         name = self.start_sandbox("--kernel", "min")
-        self.tinyvm("snapshot", name, "saved")
+        self.tinyvm("snapshot", "create", name, "saved")
         self.tinyvm("kill", name)
         [series] = json.loads(self.tinyvm(*ONCE, "--from", "saved", "--no-phases", "--no-image-hash", "--json").stdout)["series"]
         self.assertEqual((series["memory_bytes"], series["kernel"]), (128 << 20, None))
         self.assertIn(" quiet", series["cmdline"])
 
     def test_an_initcall_that_a_change_removes_is_reported_and_drawn(self):
-        table = self.tinyvm(*ONCE, *SMALL_MACHINE, "--kernel", "min", "--initcalls", "--cmdline=", "--cmdline",
-                            "initcall_blacklist=inet_init", "--no-image-hash", "--json=j", "--svg=s", IMAGE).stdout
+        table = self.tinyvm(*ONCE, *SMALL_MACHINE, "--initcalls", "--cmdline=", "--cmdline",
+                            "initcall_blacklist=inet6_init", "--no-image-hash", "--json=j", "--svg=s", IMAGE).stdout
         before, after = json.loads(Path(self.scratch, "j").read_text())["series"]
-        self.assertEqual(["inet_init" in series["initcalls_us"] for series in (before, after)], [True, False])
-        self.assertRegex(table, rb"inet_init +\d+ +0 +-\d+")
-        self.assertIn("inet_init", ElementTree.parse(f"{self.scratch}/s").getroot().itertext())
+        self.assertEqual(["inet6_init" in series["initcalls_us"] for series in (before, after)], [True, False])
+        self.assertRegex(table, rb"inet6_init +\d+ +0 +-\d+")
+        self.assertIn("inet6_init", ElementTree.parse(f"{self.scratch}/s").getroot().itertext())
 
     def test_a_kernel_that_writes_no_marker_is_refused(self):
         kernel = self.write_kernel(tiny_kernels.HALT)

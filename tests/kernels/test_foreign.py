@@ -38,7 +38,9 @@ class KernelCase(Case):
 
     def assert_devices_work(self):
         with self.listener.accept()[0] as call, call.makefile("rb") as said:
-            self.assertEqual(said.read(), b"2\nout\npong\n")
+            call.settimeout(PATIENCE)
+            # Firecracker does not pass on the end of one direction.
+            self.assertEqual([said.readline() for _ in range(3)], [b"2\n", b"out\n", b"pong\n"])
         self.assertEqual(Path(self.data).read_bytes()[:5], b"back\n")
 
     def assert_boots_to_a_login(self, *options):
