@@ -17,6 +17,12 @@ static inline void free_answer(tinyvm_record **answer)
 	tinyvm_record_free(*answer);
 }
 
+static inline void free_settings(tinyvm_config **config)
+{
+	tinyvm_config_free(*config);
+}
+
+#define AUTO_SETTINGS __attribute__((cleanup(free_settings)))
 #define AUTO_VM __attribute__((cleanup(close_vm)))
 #define AUTO_ANSWER __attribute__((cleanup(free_answer)))
 

@@ -162,6 +162,12 @@ int report_ending(const struct invocation *call, tinyvm *vm, struct ending *endi
 		  const struct record *initcalls);
 void report_warnings(tinyvm *vm);
 
+/* elsewhere.c. Both return only if they fail. */
+
+/* Becomes the program of the subcommand argv[0]. */
+int run_elsewhere(char **argv, struct error *err);
+int run_mcp(struct invocation *call, struct error *err);
+
 /* timeline.c */
 
 /* --initcalls asks for a timeline. */

@@ -126,6 +126,8 @@ static const struct subcommand subcommands[] = {
 	 .run = run_prune},
 	{"boot", "[OPTIONS] [IMAGE]", "Boot any kernel on a bare machine, with its console on the terminal",
 	 .run = run_boot, 0, 1, TINYVM_FOR_BOOT},
+	{"mcp", "[OPTIONS] IMAGE", "Serve a sandbox to an agent, over the Model Context Protocol on stdin and stdout",
+	 .run = run_mcp, 0, 1, TINYVM_FOR_RUN},
 	{"bench", "[OPTIONS] ...", "Time repeated boots, with statistics",
 	 .run = NULL},
 	{"doctor", "[OPTIONS]", "Boot, save and restore a guest, and say how to mend what this host cannot do",

@@ -1,6 +1,5 @@
 /* Picks the subcommand, runs it, and turns its error into one line and status 125. */
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 
 #include "tools/tinyvm/cli.h"
@@ -63,20 +62,6 @@ static const struct subcommand *find_member(const struct subcommand *group, cons
 static bool asks_for_help(const char *word)
 {
 	return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
-}
-
-/* Such a subcommand adds nothing to the start-up of the others. */
-static int run_elsewhere(char **argv, struct error *err)
-{
-	AUTO_FREE char *prefix = tinyvm_prefix(err);
-	char path[PATH_MAX + 64];
-
-	if (!prefix)
-		return -1;
-	snprintf(path, sizeof(path), "%s/libexec/tinyvm/tinyvm-%.32s", prefix, argv[0]);
-	argv[0] = path;
-	execv(path, argv);
-	return error_sys(err, "cannot start %s", path);
 }
 
 static int dispatch(struct invocation *call, char **argv, struct error *err)
