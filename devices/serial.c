@@ -22,6 +22,7 @@ struct serial {
 	struct buf input, output;
 	bool quiesced;
 	bool irq_level;
+	uint64_t input_read_since_ns; /* when the guest began to take what `input` holds; or 0 */
 	struct {
 		unsigned fifo_count;
 		uint64_t filling_since_ns, busy_ns, rest_until_ns;
@@ -141,12 +142,23 @@ static void transmit(struct serial *serial, uint8_t byte)
 		flush_output(serial);
 }
 
+/*
+ * Input rests between its pieces too. Otherwise Linux would give up on a handler that never runs
+ * dry, and get no new edge; and no reader would get the CPU to empty the terminal's buffer.
+ */
 static uint8_t receive(struct serial *serial)
 {
-	uint8_t byte = buf_size(&serial->input) ? *buf_data(&serial->input) : 0;
+	if (!buf_size(&serial->input))
+		return 0;
+	uint8_t byte = *buf_data(&serial->input);
 
+	if (!serial->input_read_since_ns)
+		serial->input_read_since_ns = now_ns();
 	buf_consume(&serial->input, 1);
-	fill_input(serial);
+	if (!buf_size(&serial->input)) {
+		start_timer(serial, MIN(now_ns() - serial->input_read_since_ns + 1, MAX_REST_NS));
+		serial->input_read_since_ns = 0;
+	}
 	return byte;
 }
 

@@ -116,7 +116,7 @@ TEST(a_handler_that_never_runs_out_of_bytes_is_let_go_and_called_again)
 	assert_int_equal(host_read_all(), sent);
 }
 
-TEST(early_input_waits_for_a_driver_and_arrives_whole)
+TEST(early_input_waits_for_a_driver_and_arrives_whole_in_pieces_with_an_interrupt_each)
 {
 	uint8_t typed[1000];
 
@@ -126,8 +126,12 @@ TEST(early_input_waits_for_a_driver_and_arrives_whole)
 	driver_get(UART_RX);
 	assert_false(driver_get(UART_LSR) & UART_LSR_DR);
 	listen_for_input();
-	assert_true(driver_interrupted());
 	for (size_t i = 0; i < sizeof(typed); i++) {
+		if (i % 256 == 0) {
+			assert_int_equal(driver_get(UART_IIR), i ? UART_IIR_NO_INT : UART_IIR_RDI);
+			while (!driver_interrupted())
+				loop_run_once(&driver.loop, -1);
+		}
 		assert_int_equal(driver_get(UART_IIR), UART_IIR_RDI);
 		assert_int_equal(driver_get(UART_RX), typed[i]);
 	}
