@@ -53,7 +53,7 @@ class Branch(RepositoryCase):
         self.tinyvm("rm", "--force", "dropped")
 
     def test_forks_go_on_from_one_point(self):
-        self.branch("base", "true", "-d")
+        self.assertEqual(self.branch("base", "true", "-d").stderr, b"")
         self.sh("base", "git commit -qm Common --allow-empty")
         self.tinyvm("fork", "base", "left", "right")
         for name in "left", "right":

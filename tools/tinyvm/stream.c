@@ -231,6 +231,8 @@ void stream_command(const struct invocation *call, tinyvm *vm, tinyvm_command *c
 	struct error ignored;
 	int vm_fd = call->subcommand->run == run_run ? tinyvm_fd(vm, &ignored) : -1;
 
+	/* A call that has succeeded may have left a failure there that it got over. */
+	ending->text = (struct error){0};
 	while (!stream.done) {
 		const tinyvm_event *event;
 		int got = tinyvm_command_read(command, &event, 0, &ending->text);
