@@ -13,12 +13,15 @@
 #define MAX_COLUMNS 1000
 #define MAX_LINE_BYTES (MAX_COLUMNS * VTERM_MAX_CHARS_PER_CELL * 6)
 #define LEGIBLE_NS (500 * NS_PER_MS)
+/* Of a line that only counts or blinks, such as "Working (12s)", one state in so long is told. */
+#define TICKER_NS (60 * NS_PER_S)
 /* Output that comes closer together than this is one repaint, and its middle was never seen. */
 #define REPAINT_NS (5 * NS_PER_MS)
 
 struct line {
 	char *text; /* NULL if it is blank */
 	uint64_t since_ns;
+	uint64_t quiet_until_ns; /* standing for a while is not enough before then */
 	bool is_told;
 };
 
@@ -72,6 +75,32 @@ static int find_row(const struct line *lines, const bool *is_taken, int start, c
 	return -1;
 }
 
+static const char *next_letter(const char *text)
+{
+	return text + strcspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ");
+}
+
+/* Whether both have the same words in Latin letters, and so differ only in digits and signs. */
+static bool is_same_ticker(const char *old, const char *new)
+{
+	size_t count = 0;
+
+	for (; *(old = next_letter(old)) == *(new = next_letter(new)) && *old; old++, new ++)
+		count++;
+	return count && *old == *new;
+}
+
+static struct line replacement_of(const struct screen *screen, const struct line *old,
+				  const char *text)
+{
+	struct line line = {.since_ns = screen->time_ns};
+
+	if (text && old->text && is_same_ticker(old->text, text))
+		line.quiet_until_ns =
+			old->is_told ? old->since_ns + TICKER_NS : old->quiet_until_ns;
+	return line;
+}
+
 static void look(struct screen *screen)
 {
 	struct line now[MAX_ROWS] = {0};
@@ -82,8 +111,8 @@ static void look(struct screen *screen)
 		char *text = read_row(screen, row);
 		int old = text ? find_row(screen->shown, is_taken, next, text) : -1;
 
-		now[row] =
-			old < 0 ? (struct line){.since_ns = screen->time_ns} : screen->shown[old];
+		now[row] = old < 0 ? replacement_of(screen, &screen->shown[row], text)
+				   : screen->shown[old];
 		now[row].text = text;
 		if (old < 0)
 			continue;
@@ -201,7 +230,8 @@ static void wait_until(struct screen *screen, uint64_t time_ns)
 	for (int row = 0; row < screen->row_count; row++) {
 		bool is_being_typed = screen->cursor_is_visible && row == cursor.row;
 
-		if (!is_being_typed && time_ns >= screen->shown[row].since_ns + LEGIBLE_NS)
+		if (!is_being_typed && time_ns >= screen->shown[row].since_ns + LEGIBLE_NS &&
+		    time_ns >= screen->shown[row].quiet_until_ns)
 			tell_line(screen, &screen->shown[row]);
 	}
 }

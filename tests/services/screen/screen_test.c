@@ -57,6 +57,18 @@ TEST(a_spinner_leaves_only_its_last_frame_and_a_standing_line_comes_once)
 	assert_string_equal(seen(), "prompt|working 49|");
 }
 
+TEST(a_line_that_counts_the_seconds_comes_once_a_minute_and_at_its_end)
+{
+	char frame[64];
+
+	for (int i = 0; i < 100; i++) {
+		snprintf(frame, sizeof(frame), "\033[?25l\033[H\033[K%c Working (%ds)", "*+"[i % 2],
+			 i);
+		after(1000, frame);
+	}
+	assert_string_equal(seen(), "* Working (0s)|+ Working (59s)|+ Working (99s)|");
+}
+
 TEST(a_line_that_stood_for_a_while_is_kept_when_it_is_painted_over)
 {
 	after(10, "\033[Hquestion\r\n");
