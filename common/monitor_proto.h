@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/file_stamp.h"
+#include "common/meter_counts.h"
 
 #define MONITOR_SOCKET_FD 3
 #define MONITOR_WARNING "warning: " /* starts a line that is not fatal */
@@ -23,6 +24,7 @@ struct monitor_disk {
 	int image_fd, layer_fd, frozen_fd;
 	uint64_t size_bytes, added_bytes; /* the latter: how much of it lies past the image */
 	struct file_stamp image_stamp;	  /* of an image that someone else could write */
+	uint64_t quota_bytes;		  /* of its layer; or 0 */
 	bool read_only, throwaway;
 	bool has_copy; /* of the image, for use after MONITOR_READ_COPY */
 	int copy_fd;
@@ -39,6 +41,10 @@ struct monitor_config {
 	uint64_t idle_ns;
 	bool holds_writes;    /* to the root disk, until MONITOR_ALLOW_WRITES */
 	bool holes_take_room; /* in the memory files, once they are mapped and read */
+	int counts_fd; /* for METER_COUNT numbers. Without it, the limits on devices do not apply.
+			*/
+	struct meter_limits limits;
+	uint32_t cpu_percent; /* of one CPU; or 0 */
 	bool has_balloon;
 	uint32_t vsock_cid; /* or 0 for no such device */
 	uint8_t mac[6];

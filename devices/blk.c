@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "devices/meter.h"
+
 #define QUEUE_SIZE HOSTIO_DEPTH
 /* A driver without indirect descriptors must fit a request, header and status in the queue. */
 #define MAX_SEGMENTS (QUEUE_SIZE - 2)
@@ -39,6 +41,8 @@ static const char *describe_failure(int failure)
 {
 	if (failure == ESTALE)
 		return "the image has been changed since the sandbox started";
+	if (failure == DISK_OVER_QUOTA)
+		return "the sandbox's --disk-quota, or your own quota, is used up";
 	return failure == ENODATA ? "the file is cut short" : strerror(failure);
 }
 
@@ -111,7 +115,15 @@ static bool start_request(struct blk *blk, struct virtq_chain *chain)
 		virtio_fail(&blk->virtio, "a request without a header or a status");
 		return true;
 	}
-	if (blk->held && (header.type == VIRTIO_BLK_T_OUT || header.type == VIRTIO_BLK_T_DISCARD))
+	if (blk->held && (header.type == VIRTIO_BLK_T_OUT || header.type == VIRTIO_BLK_T_DISCARD)) {
+		blk->held(blk->virtio.device.host->context);
+		return false;
+	}
+	bool is_write = header.type == VIRTIO_BLK_T_OUT;
+
+	if (!meter_pass_disk(
+		    blk->virtio.device.host->meter, is_write ? METER_DISK_WRITTEN : METER_DISK_READ,
+		    is_write ? chain->from_guest.size_bytes : chain->to_guest.size_bytes - 1))
 		return false;
 	const struct iovec *last = &chain->to_guest.parts[chain->to_guest.count - 1];
 	uint8_t *where = (uint8_t *)last->iov_base + last->iov_len - 1;
@@ -148,10 +160,8 @@ static void blk_notify(struct virtio *virtio, uint32_t queue_index)
 
 	while ((chain = virtq_pop(queue)) && start_request(blk, chain))
 		;
-	if (chain) {
+	if (chain)
 		virtq_unpop(queue, chain->head);
-		blk->held(virtio->device.host->context);
-	}
 	blk->disk.io->run(blk->disk.io, false);
 }
 

@@ -32,6 +32,7 @@ struct device_host {
 	void (*interrupt)(void *context, uint32_t line);
 	/* Optional. Each byte that the guest sends through the serial port. */
 	void (*printed)(void *context, uint8_t byte);
+	struct meter *meter; /* may be NULL */
 };
 
 struct device;

@@ -44,6 +44,7 @@ static void mark_in_layer(struct disk *disk, uint64_t start, uint64_t end)
 		if (!layer_has(disk, block * BLOCK)) {
 			disk->bitmap[block / 8] |= (uint8_t)(1 << block % 8);
 			disk->bitmap_changed[block / 8 / BLOCK] = true;
+			disk->layer_blocks++;
 		}
 	}
 }
@@ -55,6 +56,7 @@ static void answer(struct disk_request *request, int failure)
 	if (request->kind != DISK_READ) {
 		disk->changes_running--;
 		disk->exclusive = false;
+		disk->promised_blocks -= request->promised_blocks;
 	}
 	if ((request->kind == DISK_WRITE || request->kind == DISK_FLUSH) &&
 	    !disk->config.throwaway && !disk->lost_writes)
@@ -141,11 +143,6 @@ static struct span scratch_span(struct disk *disk, void *data, size_t size_bytes
 {
 	disk->scratch_part = (struct iovec){data, size_bytes};
 	return (struct span){&disk->scratch_part, 1, size_bytes};
-}
-
-static void succeed(struct disk_request *request)
-{
-	finish(request, 0);
 }
 
 /* Reads the next run of blocks that lie in one file. */
@@ -298,6 +295,39 @@ static void store_bitmap(struct disk_request *request)
 	}
 }
 
+/* Sets aside the blocks that the write adds to the layer. False if the quota has no room for them.
+ */
+static bool promise_blocks(struct disk *disk, struct disk_request *request)
+{
+	uint64_t end = request->offset + request->data.size_bytes, count = 0;
+
+	if (!disk->config.quota_bytes || !disk->bitmap)
+		return true;
+	for (uint64_t start = request->offset / BLOCK * BLOCK; start < end; start += BLOCK)
+		count += !layer_has(disk, start);
+	request->promised_blocks = count;
+	disk->promised_blocks += count;
+	return !count ||
+	       disk->layer_blocks + disk->promised_blocks <= disk->config.quota_bytes / BLOCK;
+}
+
+/* Only under a quota, where a discard runs alone, do its blocks leave the layer. */
+static void discarded(struct disk_request *request)
+{
+	struct disk *disk = request->disk;
+	uint64_t end = disk->config.quota_bytes ? request->offset + request->data.size_bytes : 0;
+
+	for (uint64_t block = ALIGN_UP(request->offset, BLOCK) / BLOCK; block < end / BLOCK;
+	     block++) {
+		if (layer_has(disk, block * BLOCK)) {
+			disk->bitmap[block / 8] &= (uint8_t) ~(1 << block % 8);
+			disk->bitmap_changed[block / 8 / BLOCK] = true;
+			disk->layer_blocks--;
+		}
+	}
+	finish(request, 0);
+}
+
 static void start_change(struct disk *disk, struct disk_request *request)
 {
 	disk->changes_running++;
@@ -312,16 +342,17 @@ static void start_change(struct disk *disk, struct disk_request *request)
 	disk->unsynced = !disk->config.throwaway;
 	if (!request->data.size_bytes) {
 		answer(request, 0);
+	} else if (request->kind == DISK_WRITE && !promise_blocks(disk, request)) {
+		answer(request, DISK_OVER_QUOTA);
 	} else if (request->kind == DISK_WRITE) {
 		write_data(request);
 	} else {
-		/* The bitmap stays as it is: a discarded block may read as zeros or as the image's.
-		 */
+		/* A discarded block may read as zeros or as the image's. */
 		struct hostio_op op = op_at(disk, written_file(disk), request->offset);
 
 		op.kind = HOSTIO_PUNCH;
 		op.data.size_bytes = request->data.size_bytes;
-		start_op(request, op, succeed);
+		start_op(request, op, discarded);
 	}
 }
 
@@ -329,8 +360,9 @@ static void admit_waiting(struct disk *disk)
 {
 	while (disk->waiting && !disk->exclusive) {
 		struct disk_request *request = disk->waiting;
-		bool alone = request->kind == DISK_FLUSH ? !disk->config.throwaway
-							 : block_to_copy_up(disk, request) >= 0;
+		bool alone = request->kind == DISK_FLUSH     ? !disk->config.throwaway
+			     : request->kind == DISK_DISCARD ? disk->config.quota_bytes > 0
+							     : block_to_copy_up(disk, request) >= 0;
 
 		if (alone && disk->changes_running)
 			break;
@@ -346,7 +378,7 @@ void disk_submit(struct disk *disk, struct disk_request *request)
 {
 	request->disk = disk;
 	request->next = NULL;
-	request->done_bytes = 0;
+	request->done_bytes = request->promised_blocks = 0;
 	if (request->kind == DISK_READ) {
 		read_run(request);
 		return;
@@ -392,8 +424,12 @@ int disk_init(struct disk *disk, const struct disk_config *config, struct hostio
 		return error_sys(err, "cannot load the disk layer's bitmap");
 	if (load_bitmap(disk, config->throwaway ? -1 : config->layer_fd, &disk->bitmap, err) < 0)
 		return -1;
-	return config->has_frozen ? load_bitmap(disk, config->frozen_fd, &disk->frozen_bitmap, err)
-				  : 0;
+	if (config->has_frozen &&
+	    load_bitmap(disk, config->frozen_fd, &disk->frozen_bitmap, err) < 0)
+		return -1;
+	for (size_t i = 0; config->quota_bytes && i < disk->layout.bitmap_bytes; i++)
+		disk->layer_blocks += (uint64_t)__builtin_popcount(disk->bitmap[i]);
+	return 0;
 }
 
 void disk_destroy(struct disk *disk)

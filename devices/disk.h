@@ -15,6 +15,9 @@ enum {
 	DISK_FROZEN_FILE
 };
 
+/* The failure of a write that would take the layer past its quota. */
+#define DISK_OVER_QUOTA EDQUOT
+
 struct disk_config {
 	uint64_t size_bytes;
 	bool read_only;
@@ -28,7 +31,8 @@ struct disk_config {
 	/* With a stamp, reads of the image fail with ESTALE once someone else has written it. */
 	struct file_stamp image_stamp;
 	int image_fd;
-	unsigned copy_file; /* in the engine, after the others: a copy of the image; or 0 */
+	uint64_t quota_bytes; /* the most that the layer may hold; or 0 */
+	unsigned copy_file;   /* in the engine, after the others: a copy of the image; or 0 */
 };
 
 struct disk_request {
@@ -50,6 +54,7 @@ struct disk_request {
 	void (*then)(struct disk_request *request);
 	uint64_t done_bytes;
 	size_t clipped_bytes;
+	uint64_t promised_blocks;
 };
 
 struct disk {
@@ -63,6 +68,8 @@ struct disk {
 	bool unsynced;		/* something may have been written since the last flush */
 	int sync_failure;	/* the host may have dropped data, so no later flush can succeed */
 	int lost_writes;	/* the first failure of a write or a flush that was to last */
+	/* With a quota: the blocks that the layer has, and those that running writes may add. */
+	uint64_t layer_blocks, promised_blocks;
 	size_t changes_running;
 	bool exclusive;
 	struct disk_request *waiting, **waiting_end;

@@ -2,8 +2,12 @@
 #include "devices/net.h"
 
 #include <linux/if_ether.h>
+#include <linux/if_tun.h>
 #include <linux/virtio_net.h>
 #include <string.h>
+#include <sys/ioctl.h>
+
+#include "devices/meter.h"
 
 enum {
 	RX,
@@ -18,7 +22,8 @@ struct net {
 	struct virtio_net_config config;
 	int fd;
 	bool tx_blocked;
-	size_t held_bytes; /* of a frame that waits for room in the guest */
+	unsigned long tap_offloads; /* as they were last set */
+	size_t held_bytes;	    /* of a frame that waits for room in the guest */
 	union {
 		struct virtio_net_hdr_v1 header;
 		uint8_t bytes[MAX_FRAME_BYTES];
@@ -66,6 +71,8 @@ static bool deliver(struct net *net)
 
 static void receive(struct net *net)
 {
+	struct meter *meter = net->virtio.device.host->meter;
+
 	while (net->virtio.queues[RX].ready && virtio_running(&net->virtio)) {
 		if (!net->held_bytes) {
 			ssize_t got = read(net->fd, net->held.bytes, sizeof(net->held.bytes));
@@ -74,8 +81,9 @@ static void receive(struct net *net)
 				break;
 			net->held_bytes = MIN(MAX((size_t)got, HEADER_BYTES), MAX_FRAME_BYTES);
 		}
-		if (!deliver(net))
+		if (!meter_may_move_frame(meter, METER_NET_RECEIVED) || !deliver(net))
 			break;
+		meter_count_frame(meter, METER_NET_RECEIVED, net->held_bytes - HEADER_BYTES);
 		net->held_bytes = 0;
 	}
 	virtq_publish(&net->virtio.queues[RX]);
@@ -94,19 +102,24 @@ static void transmit(struct net *net)
 {
 	struct virtq *queue = &net->virtio.queues[TX];
 	struct virtq_chain *chain;
+	struct meter *meter = net->virtio.device.host->meter;
 	bool blocked = false;
 
-	while (!blocked && (chain = virtq_pop(queue))) {
+	while (meter_may_move_frame(meter, METER_NET_SENT) && (chain = virtq_pop(queue))) {
 		const struct span *frame = &chain->from_guest;
 
 		/* Any other failure loses the frame, as a cut cable would. */
 		blocked = frame->size_bytes > HEADER_BYTES &&
 			  frame->size_bytes <= MAX_FRAME_BYTES &&
 			  writev(net->fd, frame->parts, (int)frame->count) < 0 && errno == EAGAIN;
-		if (blocked)
+		if (blocked) {
 			virtq_unpop(queue, chain->head);
-		else
-			virtq_push(queue, chain->head, 0);
+			break;
+		}
+		meter_count_frame(meter, METER_NET_SENT,
+				  MIN(MAX(frame->size_bytes, HEADER_BYTES), MAX_FRAME_BYTES) -
+					  HEADER_BYTES);
+		virtq_push(queue, chain->head, 0);
 	}
 	virtq_publish(queue);
 	watch(net, blocked);
@@ -124,8 +137,22 @@ static void on_ready(void *context, uint32_t events)
 		transmit(net);
 }
 
+/* The TAP device may then hand over a TCP stream in pieces of 64 KiB, and not frame by frame. */
+static void match_offloads(struct net *net)
+{
+	const struct virtio *virtio = &net->virtio;
+	unsigned long wanted =
+		(virtio_has(virtio, VIRTIO_NET_F_GUEST_TSO4) ? TUN_F_CSUM | TUN_F_TSO4 : 0) |
+		(virtio_has(virtio, VIRTIO_NET_F_GUEST_TSO6) ? TUN_F_CSUM | TUN_F_TSO6 : 0);
+
+	if (wanted != net->tap_offloads)
+		ioctl(net->fd, TUNSETOFFLOAD, wanted);
+	net->tap_offloads = wanted;
+}
+
 static void net_notify(struct virtio *virtio, uint32_t queue_index)
 {
+	match_offloads((struct net *)virtio);
 	if (queue_index == RX)
 		receive((struct net *)virtio);
 	else
@@ -164,7 +191,9 @@ struct virtio *net_create(const struct device_host *host, const struct net_confi
 	if (config->offloads)
 		net->virtio.offered_features |= VIRTIO_FEATURE(VIRTIO_NET_F_CSUM) |
 						VIRTIO_FEATURE(VIRTIO_NET_F_HOST_TSO4) |
-						VIRTIO_FEATURE(VIRTIO_NET_F_HOST_TSO6);
+						VIRTIO_FEATURE(VIRTIO_NET_F_HOST_TSO6) |
+						VIRTIO_FEATURE(VIRTIO_NET_F_GUEST_TSO4) |
+						VIRTIO_FEATURE(VIRTIO_NET_F_GUEST_TSO6);
 	if (watch(net, false) < 0) {
 		error_sys(err, "cannot watch the network");
 		net->virtio.device.ops->destroy(&net->virtio.device);

@@ -8,7 +8,8 @@ struct net_config {
 	int fd; /* non-blocking: a TAP device or a SOCK_SEQPACKET socket. It stays the caller's. */
 	uint8_t mac[6];
 	uint16_t mtu;
-	bool offloads; /* the other end finishes checksums and cuts TCP segments */
+	bool offloads; /* it is a TAP device, so checksums and TCP segments can be left unfinished
+			*/
 };
 
 struct virtio *net_create(const struct device_host *host, const struct net_config *config,

@@ -280,14 +280,16 @@ int tinyvm_next_warning(tinyvm *vm, tinyvm_error *warning);
 /*
  * Its state, settings, "rules" and processes; as "project", the directory that it has as
  * /workspace; as "stored_bytes", the room that it takes without its image; and for a stopped
- * sandbox, how it ended.
+ * sandbox, how it ended. "stats.*" has what it has used in all its runs: "cpu_ns", "running_ns",
+ * "memory_mib_ms", "disk_read_bytes", "disk_written_bytes", "disk_operations", "net_received_bytes"
+ * and "net_sent_bytes"; and while it runs, "memory_bytes".
  */
 tinyvm_record *tinyvm_inspect(tinyvm *vm, tinyvm_error *err);
 /*
  * What this handle has heard so far: "reason", "message", "console", "main_status", "ports" and
- * "denied"; "time.*" in nanoseconds of CLOCK_MONOTONIC; "usage.*"; with "timeline" set,
- * "counters.*" and the kernel's "cmdline"; and for TINYVM_REUSED, the keys of the settings that
- * have "changed".
+ * "denied"; "time.*" in nanoseconds of CLOCK_MONOTONIC; "usage.*"; after its end, "stats.*"; with
+ * "timeline" set, "counters.*" and the kernel's "cmdline"; and for TINYVM_REUSED, the keys of the
+ * settings that have "changed".
  */
 tinyvm_record *tinyvm_outcome(tinyvm *vm, tinyvm_error *err);
 /* "initcall.NAME" in microseconds, for a running sandbox that has "initcalls" set. */
@@ -341,6 +343,28 @@ tinyvm_record *tinyvm_doctor(tinyvm_error *err);
  * a port, a share and an allow-list. It takes some seconds, and sends nothing beyond the host.
  */
 tinyvm_record *tinyvm_doctor_full(tinyvm_error *err);
+
+/* ---- Changes of state ---- */
+
+/* It is yours, and has one reader at a time. Free it with tinyvm_listener_close. */
+typedef struct tinyvm_listener tinyvm_listener;
+
+/* Later releases may add fields at the end. */
+typedef struct tinyvm_state_change {
+	const char *name;
+	const char *state; /* as tinyvm_inspect gives it, or "removed" */
+	uint64_t time_ns;  /* since the epoch */
+} tinyvm_state_change;
+
+/* Hears of every sandbox of a home, from now on. `context` may be NULL. */
+tinyvm_listener *tinyvm_listen(const tinyvm_context *context, tinyvm_error *err);
+/* 1 and *change, or 0 at the time-out. The listener owns the change, which lasts until the next
+ * read. */
+int tinyvm_listener_read(tinyvm_listener *listener, const tinyvm_state_change **change,
+			 int timeout_ms, tinyvm_error *err);
+/* After a read has returned 0, readable when it is worth reading again. The listener owns it. */
+int tinyvm_listener_fd(const tinyvm_listener *listener);
+void tinyvm_listener_close(tinyvm_listener *listener);
 
 /* ---- Projects: what a guest has done to a "workspace", or in a "branch". ---- */
 

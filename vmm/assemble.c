@@ -18,6 +18,7 @@ static int add_disk(struct vm *vm, const struct monitor_disk *disk, const int *f
 	struct disk_config config = {
 		.size_bytes = disk->size_bytes,
 		.added_bytes = disk->added_bytes,
+		.quota_bytes = disk->quota_bytes,
 		.image_stamp = disk->image_stamp,
 		.image_fd = fds[disk->image_fd],
 		.read_only = disk->read_only,
@@ -145,6 +146,7 @@ int assemble(struct vm *vm, const struct monitor_config *config, const int *fds,
 
 	if (arch_check_host(kvm_fd, err) < 0 ||
 	    vm_create(vm, kvm_fd, config->cpu_count, config->memory_bytes, err) < 0 ||
+	    limits_init(vm, config, config->counts_fd < 0 ? -1 : fds[config->counts_fd], err) < 0 ||
 	    add_devices(vm, config, fds, dial, err) < 0 ||
 	    write_cmdline(vm, config, facts, err) < 0)
 		return -1;

@@ -102,6 +102,7 @@ static void set_hold(struct vm *vm, enum hold hold, bool wanted)
 	if (holds && !monitor.holds) {
 		loop_timer_stop(&vm->loop, &monitor.check);
 		template_stay(vm);
+		limits_watch_cpus(vm, false);
 		vcpus_park(vm);
 		bus_quiesce(vm);
 	} else if (!holds && monitor.holds) {
@@ -110,6 +111,7 @@ static void set_hold(struct vm *vm, enum hold hold, bool wanted)
 		vcpus_unpark(vm);
 		if (monitor.config.is_template)
 			template_leave_later(vm);
+		limits_watch_cpus(vm, true);
 		monitor.idle = (struct idle){0};
 		loop_timer_start(&vm->loop, &monitor.check, CHECK_NS);
 	}
@@ -323,6 +325,7 @@ static int start(struct vm *vm, struct error *err)
 		monitor.holds = SAVED;
 		tell_keeper((struct monitor_message){.type = MONITOR_RESTORED});
 	} else {
+		limits_watch_cpus(vm, true);
 		loop_timer_start(&vm->loop, &monitor.check, CHECK_NS);
 	}
 	return 0;

@@ -10,6 +10,7 @@
 #include <linux/kvm.h>
 
 #include "common/monitor_proto.h"
+#include "devices/meter.h"
 #include "devices/virtio.h"
 #include "vmm/memory.h"
 
@@ -114,6 +115,14 @@ int state_restore(struct vm *vm, int state_fd, int memory_fd, struct error *err)
 void template_leave_later(struct vm *vm);
 /* Each time they stop. */
 void template_stay(struct vm *vm);
+
+/* limits.c */
+
+/* Takes the descriptor, which may be -1. */
+int limits_init(struct vm *vm, const struct monitor_config *config, int counts_fd,
+		struct error *err);
+/* Each time the vCPUs begin to run, and each time they are to stop. */
+void limits_watch_cpus(struct vm *vm, bool are_running);
 
 /* idle.c: whether the guest is doing anything. Zero-initialise it. */
 

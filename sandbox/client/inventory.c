@@ -9,8 +9,10 @@
 #include "sandbox/images/image_store.h"
 #include "sandbox/settings/rules.h"
 #include "sandbox/settings/share_links.h"
+#include "sandbox/state/announce.h"
 #include "sandbox/state/snapshot_store.h"
 #include "sandbox/state/templates.h"
+#include "sandbox/state/totals.h"
 
 static int inspect_running(tinyvm *vm, struct record *facts, struct error *err)
 {
@@ -25,6 +27,14 @@ static int inspect_running(tinyvm *vm, struct record *facts, struct error *err)
 	record_add_all(facts, "", frame.payload);
 	record_add(facts, RECORD_TEXT, "socket", store_path(&vm->store, STORE_SOCKET, path));
 	return 0;
+}
+
+static void add_stored_totals(const tinyvm *vm, struct record *facts)
+{
+	AUTO_CLOSE int dir_fd = store_open(&vm->store, &(struct error){0});
+	struct totals totals = totals_read(dir_fd);
+
+	totals_describe(&totals, facts);
 }
 
 static int inspect_stopped(tinyvm *vm, struct record *facts, struct error *err)
@@ -45,6 +55,7 @@ static int inspect_stopped(tinyvm *vm, struct record *facts, struct error *err)
 	record_remove(&outcome, KEEPER_LOST_WRITES_KEY);
 	record_remove(&outcome, KEEPER_ERROR_KEY);
 	record_add_all(facts, "", record_reader(&outcome));
+	add_stored_totals(vm, facts);
 	record_add_all(facts, "settings.", record_reader(&settings));
 	return 0;
 }
@@ -56,6 +67,7 @@ static void inspect_preparing(tinyvm *vm, struct record *facts)
 
 	record_add(facts, RECORD_TEXT, "state", "booting");
 	record_add(facts, RECORD_TEXT, "held_by", "preparation");
+	add_stored_totals(vm, facts);
 	store_read_record(&vm->store, STORE_SETTINGS, &settings, &(struct error){0});
 	record_add_all(facts, "settings.", record_reader(&settings));
 }
@@ -138,6 +150,7 @@ int tinyvm_discard(tinyvm *vm, struct error *err)
 		error_set(err, EBUSY, "sandbox '%s' is running; stop it first", vm->store.name);
 		return error_for_command(err, "stop it first, or use `tinyvm rm --force`");
 	}
+	announce_state(&vm->store, "removed");
 	int result = store_delete(&vm->store, &claim, err);
 
 	base_collect(&vm->store, NULL);

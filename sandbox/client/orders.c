@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "sandbox/client/handle.h"
+#include "sandbox/state/announce.h"
 #include "sandbox/state/saved_machine.h"
 
 int tinyvm_pause(tinyvm *vm, struct error *err)
@@ -95,6 +96,8 @@ static int discard_hibernation(tinyvm *vm, struct error *err)
 			     ? -1
 			     : store_write_record(claim.dir_fd, STORE_OUTCOME, &outcome, err);
 
+	if (result == 0)
+		announce_state(&vm->store, "stopped");
 	store_release(&claim);
 	return result;
 }

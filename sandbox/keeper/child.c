@@ -201,6 +201,11 @@ void children_check_landlock(void)
 	events_warn(&warning);
 }
 
+const struct child *child_at(size_t index)
+{
+	return index < child_count ? children[index] : NULL;
+}
+
 void children_describe(struct record *record)
 {
 	/* A child takes every layer that the host offers, or else it does not run. */

@@ -43,17 +43,9 @@ static TAILQ_HEAD(, client) clients = TAILQ_HEAD_INITIALIZER(clients);
 static int listener_fd = -1, users_listener_fd = -1;
 static struct loop_timer accept_retry;
 
-static const char *state_name(void)
-{
-	if (machine_is_stopping())
-		return state_public_name(STATE_SHUTTING_DOWN);
-	return keeper.state == STATE_RUNNING && idle_is_asleep() ? "idle"
-								 : state_public_name(keeper.state);
-}
-
 static bool answer_state(struct client *client)
 {
-	buf_printf(&client->out, "OK %s\n", state_name());
+	buf_printf(&client->out, "OK %s\n", idle_state_name());
 	return true;
 }
 
@@ -89,13 +81,14 @@ static bool serve_inspect(struct client *client)
 	AUTO_RECORD struct record facts = {0};
 	const char *main_status = record_get(&keeper.facts, "main_status", 0);
 
-	record_add(&facts, RECORD_TEXT, "state", state_name());
+	record_add(&facts, RECORD_TEXT, "state", idle_state_name());
 	record_add_switch(&facts, "persistent", keeper.persistent);
 	record_add_number(&facts, "started", keeper.started_ns / NS_PER_S);
 	record_add(&facts, RECORD_TEXT, "start", keeper_start_name());
 	record_add_number(&facts, "sessions", keeper.sessions);
 	if (main_status)
 		record_add(&facts, RECORD_LITERAL, "main_status", main_status);
+	metering_describe(&facts);
 	children_describe(&facts);
 	ports_describe(&facts);
 	record_add_all(&facts, "settings.", record_reader(&keeper.config.values));

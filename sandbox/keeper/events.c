@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "sandbox/keeper/keeper.h"
+#include "sandbox/state/announce.h"
 
 /* So few that all events together fit in a socket's buffer, and a watcher can never stall us. */
 #define MAX_WARNINGS 32
@@ -153,4 +154,16 @@ void events_warn(const struct error *warning)
 	count++;
 	events_remark("%s", warning->text);
 	warn_watchers(warning);
+}
+
+void events_announce(const char *state)
+{
+	static const char *last = "";
+
+	/* A start that is refused changes nothing, and neither does a copy into a stopped sandbox.
+	 */
+	if (!keeper.started_ns || keeper.start == START_VISIT || !strcmp(state, last))
+		return;
+	last = state;
+	announce_state(&keeper.store, state);
 }

@@ -55,6 +55,15 @@ void idle_interrupt(void)
 void idle_set_asleep(bool is_now_asleep)
 {
 	is_asleep = is_now_asleep;
+	events_announce(idle_state_name());
+}
+
+const char *idle_state_name(void)
+{
+	if (machine_is_stopping())
+		return state_public_name(STATE_SHUTTING_DOWN);
+	return keeper.state == STATE_RUNNING && is_asleep ? "idle"
+							  : state_public_name(keeper.state);
 }
 
 bool idle_is_asleep(void)

@@ -143,6 +143,9 @@ void events_warn(const struct error *warning);
 void events_remark(const char *format, ...) PRINTF_LIKE(1);
 void events_log(uint16_t type, struct reader payload);
 
+/* Tells listeners of the state, if it has changed. */
+void events_announce(const char *state);
+
 /* child.c: the confined processes. */
 
 /* Of its stderr lines, the last that is not a warning explains its death. */
@@ -169,6 +172,8 @@ void child_catch_up(struct child *child);
 void child_kill(struct child *child);
 /* Reaps those that have exited; with `all`, waits for every one, killing any that lingers. */
 void children_reap(bool all);
+/* Each that was ever started, and NULL after the last. */
+const struct child *child_at(size_t index);
 void children_check_landlock(void);
 void children_describe(struct record *record);
 
@@ -182,7 +187,7 @@ extern struct monitor {
 /* The descriptors that go to the monitor with its config. */
 struct launch {
 	struct monitor_config config;
-	int fds[MONITOR_MAX_DISKS + 14];
+	int fds[MONITOR_MAX_DISKS + 15];
 	size_t fd_count;
 	bool initrd_is_joined; /* from several files, in memory */
 };
@@ -344,7 +349,18 @@ void idle_confirmed(uint32_t client_count);
 /* Something has passed on the link, which the monitor does not count. */
 void idle_interrupt(void);
 void idle_set_asleep(bool is_now_asleep);
+/* The state as `inspect` gives it. */
+const char *idle_state_name(void);
 bool idle_is_asleep(void);
+
+/* metering.c */
+
+/* After the disks. */
+int metering_attach(struct launch *launch, struct error *err);
+void metering_begin(void);
+void metering_describe(struct record *facts);
+/* Before the directory is given up. It adds the totals to the facts. */
+void metering_finish(void);
 
 /* ports.c: published ports. They are bound at once, and served once the agent is ready. */
 

@@ -38,6 +38,7 @@ int launch_machine(struct error *err)
 	    shares_attach(&launch, err) == 0 && network_attach(&launch, err) == 0 &&
 	    until_attach(&launch, err) == 0 && storage_add_disks(&launch, err) == 0 &&
 	    restore_attach(&launch, err) == 0 && idle_attach(&launch, err) == 0 &&
+	    metering_attach(&launch, err) == 0 &&
 	    (launch.config.kvm_fd = launch_add_fd(&launch, kvm_open(err))) >= 0 &&
 	    console_attach(&launch, err) == 0) {
 		warm_attach(&launch);

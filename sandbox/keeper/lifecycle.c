@@ -73,6 +73,7 @@ static void begin(void)
 	if (*record_text(&keeper.request, "detach-at-launch"))
 		detach_if_asked();
 	announce_launch();
+	metering_begin();
 	children_check_landlock();
 	if (keeper.start == START_LATER) {
 		machine_halt("created", NULL);
@@ -173,9 +174,16 @@ static void on_owner_left(void)
 		machine_stop(EVENT_ABANDON, keeper.needs_sync ? AGENT_KILL_DELAY_MS : 0);
 }
 
+static void on_settled(void)
+{
+	if (keeper.start != START_LATER)
+		events_announce(idle_state_name());
+	control_serve_waiting();
+}
+
 void lifecycle_init(int owner_fd)
 {
-	static const struct machine_hooks hooks = {on_entered, control_serve_waiting};
+	static const struct machine_hooks hooks = {on_entered, on_settled};
 
 	machine_init(&hooks);
 	events_add_watcher(owner_fd, &(struct buf){0}, on_owner_left);
@@ -270,6 +278,7 @@ void lifecycle_finish(void)
 		storage_sync_extra_disks();
 
 	describe_end(&outcome);
+	metering_finish();
 	if (keeper.persistent && keeper.ready_ns)
 		events_remark("%s", record_text(&outcome, "message"));
 	storage_release(&outcome);

@@ -433,7 +433,10 @@ void storage_release(const struct record *outcome)
 
 	if (is_kept && keeper.start != START_VISIT) {
 		result = store_write_record(keeper.claim.dir_fd, STORE_OUTCOME, outcome, &err);
+		events_announce(store_has(&keeper.store, STORE_MANIFEST) ? "hibernated"
+									 : "stopped");
 	} else if (!is_kept) {
+		events_announce("removed");
 		result = store_delete(&keeper.store, &keeper.claim, &err);
 		if (keeper.persistent)
 			base_collect(&keeper.store, NULL);

@@ -43,7 +43,7 @@ void template_describe(const struct monitor_config *sandbox, struct monitor_conf
 	blank->console_fd = CONSOLE;
 	blank->net_fd = sandbox->net_fd < 0 ? -1 : NET;
 	blank->fs_fd = sandbox->fs_fd < 0 ? -1 : FS;
-	blank->state_fd = blank->memory_fd = blank->sleep_fd = -1;
+	blank->state_fd = blank->memory_fd = blank->sleep_fd = blank->counts_fd = -1;
 	blank->mac[0] = 0x02;
 	blank->mtu = sandbox->mtu;
 	blank->net_offloads = sandbox->net_offloads;

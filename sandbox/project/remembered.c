@@ -200,6 +200,18 @@ static void keep_patterns(tinyvm_config *config, const tinyvm_config *last,
 	}
 }
 
+static void keep_limits(tinyvm_config *config, const tinyvm_config *last)
+{
+	const struct option_entry *const limits[] = {
+		SETTING(lifetime_ms), SETTING(disk_quota_bytes), SETTING(disk_rate),
+		SETTING(disk_iops),   SETTING(net_rate),	 SETTING(cpu_percent)};
+
+	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
+		if (!is_given(config, limits[i]) && config_item(last, limits[i], 0))
+			config_append(config, limits[i], config_item(last, limits[i], 0));
+	}
+}
+
 static int apply(tinyvm_config *config, const struct last_run *last, const tinyvm_config *own,
 		 const char *program, struct error *err)
 {
@@ -210,6 +222,7 @@ static int apply(tinyvm_config *config, const struct last_run *last, const tinyv
 	    recall_choices(&recalled, last, own, err) < 0 ||
 	    tinyvm_config_merge(&recalled, own, err) < 0)
 		return -1;
+	keep_limits(&recalled, &last->settings);
 	note_choices(&choices, &recalled);
 	keep_bindings(&choices, &last->choices, own);
 	if (profile_apply(&recalled, program, err) < 0)
@@ -217,6 +230,7 @@ static int apply(tinyvm_config *config, const struct last_run *last, const tinyv
 	keep_patterns(&recalled, &last->settings, SETTING(hide));
 	keep_patterns(&recalled, &last->settings, SETTING(shadow));
 	keep_patterns(&recalled, &last->settings, SETTING(protect));
+	keep_patterns(&recalled, &last->settings, SETTING(labels));
 	record_add_all(&recalled.choices, "", record_reader(&choices));
 	if (choices.entries.failed || recalled.values.entries.failed)
 		return error_set(err, ENOMEM, "out of memory");

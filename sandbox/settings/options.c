@@ -19,6 +19,7 @@
 #define LIST TINYVM_REPEATABLE
 #define KEPT TINYVM_STORED
 #define HOST TINYVM_REACHES_HOST
+#define MAX_LABELS 64
 #define MAY_BE_HOST TINYVM_MAY_REACH_HOST
 
 /* clang-format off */
@@ -164,6 +165,27 @@ static const struct option_entry options[] = {
 	{{"idle-pause", 0, "DURATION", RUN | START | FORK | KEPT,
 	  .help = "When it has been idle this long, pause and give its memory back; wake on use"},
 	 .parse = value_duration, FIELD(idle_pause_ms)},
+	{{"label", 0, "KEY=VALUE", RUN | FORK | LIST | KEPT,
+	  .help = "A note of your own that stays with the sandbox, for `ls --label`"},
+	 .parse = value_label, .max_count = MAX_LABELS, FIELD(labels)},
+	{{"lifetime", 0, "DURATION", RUN | FORK | START | KEPT,
+	  .help = "Stop the sandbox this long after each start, whoever uses it"},
+	 .parse = value_duration, FIELD(lifetime_ms)},
+	{{"disk-quota", 0, "SIZE", RUN | FORK | START | KEPT,
+	  .help = "The most that it may add to its root disk; past that, writes fail"},
+	 .parse = value_disk_size, FIELD(disk_quota_bytes)},
+	{{"disk-rate", 0, "SIZE", RUN | FORK | START | KEPT,
+	  .help = "The most that its disks read and write in a second"},
+	 .parse = value_rate, FIELD(disk_rate)},
+	{{"disk-iops", 0, "N", RUN | FORK | START | KEPT,
+	  .help = "The most requests that its disks take in a second"},
+	 .parse = value_operations, FIELD(disk_iops)},
+	{{"net-rate", 0, "SIZE", RUN | FORK | START | KEPT,
+	  .help = "The most that its network device moves in a second, each way"},
+	 .parse = value_rate, FIELD(net_rate)},
+	{{"cpu-share", 0, "N%", RUN | FORK | START | KEPT,
+	  .help = "The most CPU time that its vCPUs get together; 100% is one CPU"},
+	 .parse = value_cpu_share, FIELD(cpu_percent)},
 	{{"cgroup", 0, "DIR", RUN | FORK | BOOT | START | HOST,
 	  .help = "Put the VM's processes in this cgroup v2 directory"},
 	 .parse = value_path, FIELD(cgroup)},

@@ -16,6 +16,8 @@
 #define MIN_SIZE_BYTES (64 * MIB)
 #define MAX_MEMORY_BYTES (64 * GIB)
 #define MAX_ROOT_BYTES (4096 * GIB)
+#define MAX_OPERATIONS 100000000
+#define MAX_LABEL_BYTES 1024
 #define MAX_DURATION_MS (UINT64_C(3650) * 24 * 3600 * 1000)
 
 struct unit {
@@ -96,8 +98,7 @@ int value_port(struct value *value, struct error *err)
 	return whole_number(value, UINT16_MAX, "a port", err);
 }
 
-/* In whole MiB. */
-static int size_up_to(struct value *value, uint64_t high, const char *range, struct error *err)
+static int read_size(const char *text, uint64_t *size_bytes, struct error *err)
 {
 	static const struct unit units[] = {{" k kb kib ki ", KIB},
 					    {" m mb mib mi ", MIB},
@@ -105,10 +106,59 @@ static int size_up_to(struct value *value, uint64_t high, const char *range, str
 					    {" t tb tib ti ", 1024 * GIB},
 					    {0}};
 
-	if (!value->text[strspn(value->text, DIGITS ".")])
+	if (!text[strspn(text, DIGITS ".")])
 		return error_set(err, EINVAL, "a size needs a unit, as in 512M or 2G");
-	if (!parse_scaled(value->text, units, &value->number))
+	if (!parse_scaled(text, units, size_bytes))
 		return error_set(err, EINVAL, "that is not a size; write it as in 512M or 1.5G");
+	return 0;
+}
+
+int value_rate(struct value *value, struct error *err)
+{
+	size_t length = strlen(value->text);
+	AUTO_FREE char *size = strndup(
+		value->text,
+		length > 2 && !strcmp(value->text + length - 2, "/s") ? length - 2 : length);
+
+	if (!size)
+		return error_set(err, ENOMEM, "out of memory");
+	if (read_size(size, &value->number, err) < 0)
+		return -1;
+	return value->number < KIB || value->number > 1024 * GIB
+		       ? error_set(err, EINVAL, "give from 1K to 1T")
+		       : 0;
+}
+
+int value_operations(struct value *value, struct error *err)
+{
+	return whole_number(value, MAX_OPERATIONS, "a whole number", err);
+}
+
+int value_cpu_share(struct value *value, struct error *err)
+{
+	const char *sign = strchr(value->text, '%');
+
+	if (!sign || sign[1] ||
+	    !parse_whole(value->text, sign, 1, (uint64_t)100 * MONITOR_MAX_CPUS, &value->number))
+		return error_set(err, EINVAL,
+				 "give a whole percentage of one CPU, as in 50%% or 200%%");
+	return 0;
+}
+
+int value_label(struct value *value, struct error *err)
+{
+	if (*value->text == '=' || !strchr(value->text, '='))
+		return error_set(err, EINVAL, "write KEY=VALUE");
+	if (strlen(value->text) > MAX_LABEL_BYTES)
+		return error_set(err, EINVAL, "a label has at most %d bytes", MAX_LABEL_BYTES);
+	return value_line(value, err);
+}
+
+/* In whole MiB. */
+static int size_up_to(struct value *value, uint64_t high, const char *range, struct error *err)
+{
+	if (read_size(value->text, &value->number, err) < 0)
+		return -1;
 	if (value->number < MIN_SIZE_BYTES || value->number > high)
 		return error_set(err, EINVAL, "give from %s", range);
 	value->number = ALIGN_UP(value->number, MIB);

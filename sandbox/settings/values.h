@@ -26,7 +26,8 @@ value_parser value_switch, value_cpus, value_memory, value_duration, value_port,
 	value_path, value_output, value_disk, value_image, value_kernel, value_env, value_workdir,
 	value_net, value_address, value_address_with_prefix, value_window, value_keys, value_line,
 	value_share, value_rule, value_secret, value_endpoint, value_publish, value_disk_size,
-	value_offset, value_start_mode, value_checkpoint;
+	value_offset, value_start_mode, value_checkpoint, value_label, value_rate, value_operations,
+	value_cpu_share;
 
 /* machine_values.c */
 value_parser value_mac, value_vsock, value_cid, value_console_text, value_guest_port;

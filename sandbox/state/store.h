@@ -18,6 +18,7 @@
 #define STORE_TEMPLATES "templates"
 #define STORE_LOGINS "logins"
 #define STORE_PACKAGE_HOSTS "package-hosts"
+#define STORE_LISTENERS "listeners"
 #define STORE_SCRATCH "scratch"
 
 /* In a sandbox's directory. */
@@ -32,6 +33,7 @@
 #define STORE_PULLED "pulled"
 #define STORE_UNFILLED "unfilled"
 #define STORE_OUTCOME "outcome"
+#define STORE_TOTALS "totals"
 #define STORE_BASE "base.img"
 #define STORE_FROZEN "frozen"
 #define STORE_LAYER "layer"

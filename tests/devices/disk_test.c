@@ -306,6 +306,54 @@ TEST(a_layer_that_is_cut_short_or_of_another_image_is_refused)
 	assert_fails(rig_open(RIG_FAKE), "no header");
 }
 
+static size_t count_in_layer(void)
+{
+	size_t count = 0;
+
+	for (size_t at = 0; at < WINDOW_BYTES; at += BLOCK)
+		count += disk_file_at(&rig.disk, WINDOW_START + at) == LAYER;
+	return count;
+}
+
+TEST(a_quota_counts_new_blocks_in_flight_and_stored_and_a_discard_gives_them_back)
+{
+	rig.config.quota_bytes = 3 * BLOCK;
+	assert_ok(rig_open(RIG_FAKE));
+	submit_write(&jobs[0], 0, 2 * BLOCK);
+	rig_submit(&jobs[1], DISK_WRITE, 4 * BLOCK, data, 2 * BLOCK);
+	drain();
+	assert_int_equal(jobs[0].failure, 0);
+	assert_int_equal(jobs[1].failure, DISK_OVER_QUOTA);
+	rig_expect_window(model);
+	assert_int_equal(rig_do(DISK_WRITE, 2 * BLOCK, data, SECTOR), 0);
+	assert_int_equal(rig_do(DISK_FLUSH, 0, NULL, 0), 0);
+	assert_ok(rig_open(RIG_FAKE));
+	assert_int_equal(rig_do(DISK_WRITE, 0, data, 3 * BLOCK), 0);
+	assert_int_equal(rig_do(DISK_WRITE, 3 * BLOCK, data, SECTOR), DISK_OVER_QUOTA);
+	assert_int_equal(rig_do(DISK_DISCARD, 0, NULL, BLOCK), 0);
+	assert_int_equal(rig_do(DISK_WRITE, 3 * BLOCK, data, SECTOR), 0);
+}
+
+TEST(no_order_of_writes_and_discards_passes_the_quota)
+{
+	rig.config.quota_bytes = 5 * BLOCK;
+	assert_ok(rig_open(RIG_FAKE));
+	FOR_SEEDS (200) {
+		for (size_t i = 0; i < BATCH; i++) {
+			bool is_write = random_below(3);
+
+			rig_submit(&jobs[i], is_write ? DISK_WRITE : DISK_DISCARD,
+				   random_below(9 * BLOCK / SECTOR) * SECTOR,
+				   is_write ? data : NULL,
+				   (1 + random_below(3 * BLOCK / SECTOR)) * SECTOR);
+		}
+		drain();
+		assert_in_range(count_in_layer(), 0, 5);
+		assert_int_equal(rig.disk.layer_blocks, count_in_layer());
+		assert_int_equal(rig.disk.promised_blocks, 0);
+	}
+}
+
 int main(void)
 {
 	return check_run(setup, rig_destroy);

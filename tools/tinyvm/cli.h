@@ -122,7 +122,10 @@ struct listing {
 	const char *heading;
 	/* `facts` is NULL if they cannot be read. */
 	void (*print_row)(const tinyvm_record *facts);
+	bool (*is_wanted)(const struct invocation *call, const char *name); /* optional */
 };
+
+tinyvm_record *inspect_sandbox(const char *name, struct error *err);
 
 int show_list(const struct invocation *call, const struct listing *listing, struct error *err);
 #define SIZE_TEXT_BYTES 16
@@ -161,6 +164,10 @@ int report_prepare(const struct invocation *call, struct error *err);
 int report_ending(const struct invocation *call, tinyvm *vm, struct ending *ending,
 		  const struct record *initcalls);
 void report_warnings(tinyvm *vm);
+
+/* stats.c */
+int run_stats(struct invocation *call, struct error *err);
+int run_events(struct invocation *call, struct error *err);
 
 /* elsewhere.c. Both return only if they fail. */
 

@@ -4,6 +4,11 @@
 static const struct own_option json[] = {{0, "json", NULL, "Print JSON"}, {0}};
 static const struct own_option ls_options[] = {
 	{0, "json", NULL, "Print JSON"}, {'q', "quiet", NULL, "Print only names"}, {0}};
+static const struct own_option sandbox_ls_options[] = {
+	{0, "json", NULL, "Print JSON"},
+	{'q', "quiet", NULL, "Print only names"},
+	{0, "label", "KEY[=VALUE]", "List only those that have this label; repeat it for more"},
+	{0}};
 static const struct own_option rm_options[] = {
 	{'f', "force", NULL, "Kill it first if it is running, and drop work that was not pulled"},
 	{0}};
@@ -95,7 +100,11 @@ static const struct subcommand subcommands[] = {
 	{"port", "NAME [[HOST_PORT:]GUEST_PORT]", "Publish a port of a running sandbox and print its URL, or list them",
 	 .run = run_port, 1, 2, .names = NAMES_FIRST | NAMES_OPTIONAL},
 	{"ls", "[OPTIONS]", "List sandboxes",
-	 .run = run_ls, .own_options = ls_options},
+	 .run = run_ls, .own_options = sandbox_ls_options},
+	{"stats", "[OPTIONS] [NAME...]", "Show the CPU, memory, disk and network that sandboxes use: now, and in total",
+	 .run = run_stats, 0, SIZE_MAX, .own_options = json, .names = NAMES_ALL},
+	{"events", "", "Print a line of JSON for each change of any sandbox's state, until interrupted",
+	 .run = run_events},
 	{"inspect", "[OPTIONS] NAME", "Show a sandbox's state, settings and processes",
 	 .run = run_inspect, 1, 1, .own_options = json, .names = NAMES_FIRST | NAMES_OPTIONAL},
 	{"wait", "NAME", "Wait for the command that `run` started, or else for the sandbox to stop",

@@ -93,7 +93,7 @@ int run_image_ls(struct invocation *call, struct error *err)
 {
 	static const struct listing listing = {tinyvm_image_list, tinyvm_image_inspect,
 					       " STORED     DISK  CREATED     IN USE  SOURCE",
-					       print_row};
+					       print_row, NULL};
 
 	return show_list(call, &listing, err);
 }

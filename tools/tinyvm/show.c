@@ -15,7 +15,7 @@ const char *size_text(uint64_t size_bytes, char text[SIZE_TEXT_BYTES])
 	return text;
 }
 
-static tinyvm_record *inspect_sandbox(const char *name, struct error *err)
+tinyvm_record *inspect_sandbox(const char *name, struct error *err)
 {
 	AUTO_VM tinyvm *vm = tinyvm_open(name, err);
 
@@ -72,24 +72,29 @@ static int add_to_json(json_t *list, const char *name, const tinyvm_record *fact
 
 int show_list(const struct invocation *call, const struct listing *listing, struct error *err)
 {
-	AUTO_ANSWER tinyvm_record *names = listing->list(err);
+	AUTO_ANSWER tinyvm_record *all = listing->list(err);
+	AUTO_RECORD struct record names = {0};
 	bool json = args_has(call, "json"), quiet = !json && args_has(call, "quiet");
 	json_auto_t *list = json_array();
 	size_t name_width = strlen("NAME");
 	const char *name;
 
-	if (!names)
+	if (!all)
 		return -1;
+	for (size_t i = 0; (name = tinyvm_record_get(all, "name", i)); i++) {
+		if (!listing->is_wanted || listing->is_wanted(call, name))
+			record_add(&names, RECORD_ITEM, "name", name);
+	}
 	if (json && args_has(call, "quiet"))
 		say("--quiet has no effect with --json");
-	for (size_t i = 0; (name = tinyvm_record_get(names, "name", i)); i++) {
+	for (size_t i = 0; (name = record_get(&names, "name", i)); i++) {
 		name_width = MAX(name_width, strlen(name));
 		if (quiet)
 			puts(name);
 	}
 	if (!json && !quiet)
 		printf("%-*s  %s\n", (int)name_width, "NAME", listing->heading);
-	for (size_t i = 0; !quiet && (name = tinyvm_record_get(names, "name", i)); i++) {
+	for (size_t i = 0; !quiet && (name = record_get(&names, "name", i)); i++) {
 		AUTO_ANSWER tinyvm_record *facts = listing->inspect(name, err);
 
 		/* What has just gone is left out. What cannot be read is still listed. */
@@ -107,12 +112,39 @@ int show_list(const struct invocation *call, const struct listing *listing, stru
 	return json ? print_json_value(list, err) : 0;
 }
 
+/* `wanted` is KEY=VALUE, or KEY for any value. Of two labels with one key, the later counts. */
+static bool has_label(const tinyvm_record *facts, const char *wanted)
+{
+	size_t key_length = strcspn(wanted, "=");
+	const char *label;
+	bool is_met = false;
+
+	for (size_t i = 0; (label = tinyvm_record_get(facts, "settings.label", i)); i++) {
+		if (!strncmp(label, wanted, key_length) && label[key_length] == '=')
+			is_met = !wanted[key_length] || !strcmp(label, wanted);
+	}
+	return is_met;
+}
+
+static bool has_labels(const struct invocation *call, const char *name)
+{
+	AUTO_ANSWER tinyvm_record *facts =
+		args_has(call, "label") ? inspect_sandbox(name, &(struct error){0}) : NULL;
+	const char *wanted;
+
+	for (size_t i = 0; (wanted = record_get(&call->own, "label", i)); i++) {
+		if (!facts || !has_label(facts, wanted))
+			return false;
+	}
+	return true;
+}
+
 int run_ls(struct invocation *call, struct error *err)
 {
 	static const struct listing listing = {
 		tinyvm_list, inspect_sandbox,
 		"STATE       SINCE  CPUS  MEMORY  SESSIONS  IMAGE                                SIZE  PROJECT",
-		print_row};
+		print_row, has_labels};
 
 	return show_list(call, &listing, err);
 }

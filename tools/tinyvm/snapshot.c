@@ -51,7 +51,7 @@ int run_snapshot_ls(struct invocation *call, struct error *err)
 {
 	static const struct listing listing = {
 		tinyvm_snapshot_list, tinyvm_snapshot_inspect,
-		"CREATED              CPUS  MEMORY   STORED  SANDBOX", print_row};
+		"CREATED              CPUS  MEMORY   STORED  SANDBOX", print_row, NULL};
 
 	return show_list(call, &listing, err);
 }
