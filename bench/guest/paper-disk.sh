@@ -5,7 +5,7 @@
 set -e
 
 {
-	printf '[global]\nfilename=/dev/vdb\ndirect=1\nioengine=libaio\nthread\nnorandommap\npercentile_list=99\n'
+	printf '[global]\nfilename=/dev/vdb\ndirect=1\nioengine=libaio\nthread\nnorandommap\nlat_percentiles=1\nclat_percentiles=0\npercentile_list=99\n'
 	for kib in 4 128; do
 		# Large blocks move more, so that there are enough of them.
 		mib=$((kib == 4 ? $1 : $1 * 8))

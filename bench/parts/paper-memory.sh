@@ -35,6 +35,8 @@ for monitor in "${monitors[@]}"; do
 			kill -0 $! || { failed "$monitor" /tmp/guest.log && exit 1; }
 			sleep 0.2
 		done
+		# tinyvm unmaps the kernel's file after a second.
+		sleep 2
 		measure "$monitor" "$mib" $!
 		kill $!
 		wait $! || true

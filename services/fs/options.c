@@ -24,15 +24,22 @@ static const struct share_option *find_share_option(const char *option)
 }
 
 /* Where the descriptor that this option gives is kept, or NULL. */
-static int *find_descriptor(struct fs_server *server, const char *option)
+/* False if the option names none. */
+static bool take_descriptor(struct fs_server *server, const char *option, const char *value)
 {
+	int fd = (int)strtol(value, NULL, 10);
+
 	if (!strcmp(option, "--handover"))
-		return &server->handover_fd;
-	if (!strcmp(option, "--shadows"))
-		return &server->shadows_fd;
-	if (!strcmp(option, "--checkpoint"))
-		return &server->checkpoint.fd;
-	return strcmp(option, "--changes") ? NULL : &server->host_changes.report_fd;
+		server->handover_fd = fd;
+	else if (!strcmp(option, "--shadows"))
+		server->shadows_fd = fd;
+	else if (!strcmp(option, "--checkpoint"))
+		server->checkpoint.fd = fd;
+	else if (!strcmp(option, "--changes"))
+		server->host_changes.report_fd = fd;
+	else
+		return false;
+	return true;
 }
 
 static int add_rule(struct fs_server *server, const char *option, const char *pattern,
@@ -62,13 +69,11 @@ int fs_options_apply(struct fs_server *server, char *const *arguments, int first
 	int fd = first_share_fd;
 
 	for (char *const *pair = arguments; pair[0]; pair += 2) {
-		int *descriptor = find_descriptor(server, pair[0]);
-
 		if (!pair[1])
 			return error_set(err, EINVAL, "%s needs a value", pair[0]);
-		if (descriptor)
-			*descriptor = (int)strtol(pair[1], NULL, 10);
-		else if (!strcmp(pair[0], "--checkpoint-bytes"))
+		if (take_descriptor(server, pair[0], pair[1]))
+			continue;
+		if (!strcmp(pair[0], "--checkpoint-bytes"))
 			checkpoint->limit_bytes = strtoull(pair[1], NULL, 10);
 		else if (!find_share_option(pair[0]) && add_rule(server, pair[0], pair[1], err) < 0)
 			return -1;

@@ -115,9 +115,11 @@ static void take_step(struct reader *input)
 
 static void check_last_words(void)
 {
-	const char *panic = console_finish(), *line;
+	struct console_words said = console_finish();
+	const char *line;
 
-	REQUIRE(fuzz_is_printable(panic, strlen(panic)));
+	REQUIRE(fuzz_is_printable(said.panic, strlen(said.panic)));
+	REQUIRE(fuzz_is_printable(said.by_init, strlen(said.by_init)));
 	REQUIRE(fuzz_is_printable(keeper.cause.text, strlen(keeper.cause.text)));
 	for (size_t i = 0; (line = record_get(&keeper.facts, "console", i)); i++)
 		REQUIRE(fuzz_is_printable(line, strlen(line)));

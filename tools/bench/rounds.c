@@ -89,7 +89,7 @@ static int run_with_timelines(struct run *run, struct error *err)
 
 	snprintf(folder, sizeof(folder), "%s/tinyvm-bench.XXXXXX",
 		 parent && *parent ? parent : "/tmp");
-	size_t option_bytes = strlen(folder) + 32;
+	size_t option_bytes = strlen(folder) + 64;
 	AUTO_FREE char *options = calloc(run->count, option_bytes);
 
 	if (!options || !mkdtemp(folder))

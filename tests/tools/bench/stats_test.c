@@ -83,17 +83,25 @@ static void add_timeline(struct sample *sample, int origin_ns, int init_ns, int 
 	json_auto_t *timeline = json_pack("{si s{si} s{si}}", "origin_ns", origin_ns, "phases_ns",
 					  "init", init_ns, "counters", "exits", exits);
 
-	sample_add_timeline(sample, timeline, 1000);
+	sample_clear(sample);
+	sample_read_timeline(sample, timeline, 1000);
 }
 
-static void phases_count_from_the_spawn_to_the_last_copy_to_reach_them(void **state)
+static void phases_count_from_the_spawn_to_the_last_copy_or_if_paced_to_the_median_one(void **state)
 {
-	struct sample sample;
+	struct sample sample, each[2];
+	struct error err;
 
 	(void)state;
-	sample_clear(&sample);
-	add_timeline(&sample, 1010, 50, 3);
-	add_timeline(&sample, 1020, 30, 4);
+	add_timeline(&each[0], 1010, 50, 3);
+	add_timeline(&each[1], 1020, 30, 4);
+	assert_int_equal(
+		sample_combine(&sample, each, &(struct series){.count = 2, .concurrency = 1}, &err),
+		0);
+	assert_true(sample.values[MEASURE_INIT] == 55);
+	assert_int_equal(
+		sample_combine(&sample, each, &(struct series){.count = 2, .concurrency = 2}, &err),
+		0);
 	assert_true(sample.values[MEASURE_INIT] == 60);
 	assert_true(sample.values[MEASURE_VM_EXITS] == 7);
 	assert_true(isnan(sample.values[MEASURE_BOOT_MARKER]));
@@ -108,7 +116,8 @@ int main(void)
 		cmocka_unit_test(five_runs_give_no_interval),
 		cmocka_unit_test(what_was_not_measured_is_left_out),
 		cmocka_unit_test(a_ratio_pairs_the_runs_of_a_round),
-		cmocka_unit_test(phases_count_from_the_spawn_to_the_last_copy_to_reach_them),
+		cmocka_unit_test(
+			phases_count_from_the_spawn_to_the_last_copy_or_if_paced_to_the_median_one),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

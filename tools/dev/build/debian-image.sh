@@ -155,7 +155,8 @@ configure_tree() {
 	mkdir -p usr/local/etc
 	[ -z "$registry" ] || echo "registry=$registry" >>usr/local/etc/npmrc
 	# The image's npm came after the other tools were asked, and uses what it was just told.
-	without_credentials <<<"$(<etc/tinyvm/package-urls)"$'\n'"$registry" >etc/tinyvm/package-urls
+	echo "$registry" | cat etc/tinyvm/package-urls - | without_credentials >"$work/urls"
+	install -m 644 "$work/urls" etc/tinyvm/package-urls
 	chown -R 0:0 usr/local/share/ca-certificates
 
 	touch etc/resolv.conf
