@@ -332,8 +332,11 @@ int compare_run(char **argv, struct error *err)
 		     "      --json                Answer in JSON");
 	if (result)
 		return MIN(result, 0);
-	if (!(what.reports[0] = old = load(what.paths[0], err)) ||
-	    !(what.reports[1] = new = load(what.paths[1], err)) || add_rows(&what, err) < 0)
+	old = load(what.paths[0], err);
+	new = old ? load(what.paths[1], err) : NULL;
+	what.reports[0] = old;
+	what.reports[1] = new;
+	if (!new || add_rows(&what, err) < 0)
 		return -1;
 	return report(&what, err);
 }

@@ -65,7 +65,7 @@ static struct series *add_series(struct bench *bench, const struct record *point
 		return NULL;
 	}
 	series->samples = calloc(request->runs, sizeof(*series->samples));
-	series->vms = calloc(request->runs * series->count, sizeof(*series->vms));
+	series->vms = calloc(request->runs * series->count + 1, sizeof(*series->vms));
 	if (series->samples && series->vms)
 		return series;
 	error_set(err, ENOMEM, "out of memory");

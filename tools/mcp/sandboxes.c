@@ -30,9 +30,11 @@ static void unlock(pthread_mutex_t **lock)
 	pthread_mutex_unlock(*lock);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration */
 #define HOLD(lock) \
 	__attribute__((cleanup(unlock), unused)) pthread_mutex_t *held_##lock = \
 		(pthread_mutex_lock(&(lock)), &(lock))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void mcp_set_policy(const tinyvm_config *given)
 {

@@ -160,7 +160,7 @@ static void random_path(char *path)
 {
 	struct stat st;
 
-	strcpy(path, "model");
+	sprintf(path, "model");
 	do
 		sprintf(strchr(path, '\0'), "/%s", names[(size_t)rand() % ARRAY_SIZE(names)]);
 	while (lstat(path, &st) == 0 && S_ISDIR(st.st_mode) && rand() % 5 && strlen(path) < 30);

@@ -178,11 +178,11 @@ static uint64_t put_dsdt(struct writer *out, size_t virtio_count)
 	put_device(out, "COM1", "PNP0501", 0, X86_SERIAL_IRQ,
 		   BYTES(RESOURCE_PORTS, PORTS_16_BIT, LE16(X86_SERIAL_PORT), LE16(X86_SERIAL_PORT),
 			 1, SERIAL_REGISTER_COUNT));
-	for (uint8_t i = 0; i < virtio_count; i++) {
+	for (uint32_t i = 0; i < virtio_count; i++) {
 		const char name[] = {'V', 'I', 'O', (char)('A' + i)};
 		uint64_t address = X86_VIRTIO + (uint64_t)i * VM_DEVICE_WINDOW_BYTES;
 
-		put_device(out, name, "LNRO0005", i, X86_VIRTIO_IRQ + i,
+		put_device(out, name, "LNRO0005", (uint8_t)i, X86_VIRTIO_IRQ + i,
 			   BYTES(RESOURCE_MEMORY, LE16(9), MEMORY_WRITABLE, LE32(address),
 				 LE32(VM_DEVICE_WINDOW_BYTES)));
 	}
@@ -218,8 +218,8 @@ static uint64_t put_madt(struct writer *out, uint32_t cpu_count)
 
 	put(out, BYTES(LE32(X86_LAPIC), LE32(0)));
 	/* Kind, length, the processor's id, its APIC's id, and the flag that it is enabled. */
-	for (uint8_t i = 0; i < cpu_count; i++)
-		put(out, BYTES(MADT_CPU, 8, i, i, LE32(1)));
+	for (uint32_t i = 0; i < cpu_count; i++)
+		put(out, BYTES(MADT_CPU, 8, (uint8_t)i, (uint8_t)i, LE32(1)));
 	/* Kind, length, id, a reserved byte, address, and the number of its first interrupt. */
 	put(out, BYTES(MADT_IOAPIC, 12, 0, 0, LE32(X86_IOAPIC), LE32(0)));
 	return end_table(out, table);
