@@ -23,7 +23,7 @@ class Lifecycle(QuickCase):
 
     def test_a_sandbox_goes_from_run_through_stop_and_start_to_rm(self):
         self.assertEqual(self.start_sandbox("--name", "box", "-e", "KEPT=yes", "-w", "/opt"), "box")
-        self.assertRegex(self.tinyvm("ls").stdout, rb"\ANAME +STATE .*\nbox +running +\w+ +1 +128M +0 +/.*guest.img\n\Z")
+        self.assertRegex(self.tinyvm("ls").stdout, rb"\ANAME +STATE .*\nbox +running +\w+ +1 +128M +0 +/.*guest.img +\S+ *\S*\n\Z")
         self.assertRegex(self.tinyvm("inspect", "box").stdout, rb"(?m)^state +running$")
         self.assertEqual(self.folder("box").stat().st_mode & 0o777, 0o700)
         pids = self.inspect("box")["pids"].values()

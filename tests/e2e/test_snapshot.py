@@ -137,7 +137,7 @@ class Chains(Cloning):
         self.sh(name, "echo 3 >/proc/sys/vm/drop_caches; md5sum -c /sums")
         self.tinyvm("stop", name)
         self.assertEqual({"base.img", "frozen", "layer"},
-                         set(os.listdir(f"{self.home}/sandboxes/{name}")) - {"lock", "log", "outcome", "settings"})
+                         set(os.listdir(f"{self.home}/sandboxes/{name}")) - {"lock", "log", "outcome", "settings", "totals"})
         self.tinyvm("start", name)
         self.assertEqual(self.sh(name, "grep file /sums | md5sum -c | grep -c OK").stdout, b"%d\n" % length)
         self.tinyvm("rm", "-f", name)

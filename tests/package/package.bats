@@ -71,8 +71,8 @@ offers() (
 	export TINYVM_HOME=$BATS_TEST_TMPDIR
 	mkdir -p "$TINYVM_HOME"/sandboxes/{one,two}
 	touch "$TINYVM_HOME"/sandboxes/{one,two}/settings
-	[ "$(offers st)" = 'start stop' ]
-	[ "$(offers run --cp)" = --cpus ]
+	[ "$(offers st)" = 'start stats stop' ]
+	[ "$(offers run --cm)" = --cmdline ]
 	[ "$(offers attach --r)" = --read-only ]
 	[ "$(offers exec -t -u root '')" = 'one two' ]
 	[ "$(offers exec --user = root o)" = one ]
