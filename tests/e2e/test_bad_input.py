@@ -129,7 +129,7 @@ class Options(Refusal):
         self.refuse(["run", "--cpu", "2", IMAGE], "--cpus")
         self.refuse(["run", "-Z", IMAGE], "-Z", "--help")
         self.refuse(["run", IMAGE, "--mem"], "needs a value")
-        self.refuse(["run", "--initrd", "file", IMAGE], "run has no option --initrd")
+        self.refuse(["run", "--offset", "1", IMAGE], "run has no option --offset")
         self.refuse(["run", "--cmdline", "x" * 5000, IMAGE], "--cmdline", "too long")
         self.refuse(["run", *["--disk", "a.img"] * 9, IMAGE], "at most 8")
 

@@ -164,12 +164,15 @@ class Stopped(Case):
                    env={**cls.env, "KEY": "made-up-key"}, status=3)
 
     def test_files_go_in_and_out_and_nothing_else_changes_or_is_needed(self):
-        before = self.inspect("box"), self.tinyvm("logs", "box").stdout
+        def facts():
+            return {**self.inspect("box"), "stored_bytes": None}, self.tinyvm("logs", "box").stdout
+
+        before = facts()
         self.tinyvm("cp", "box:/result", "result")
         self.tinyvm("cp", "result", "box:/again")
         self.assertEqual(self.tinyvm("cp", "box:/again", "/dev/stdout").stdout, b"result\n")
         self.assert_refused(("cp", "box:/missing", "."), "No such file")
-        self.assertEqual((self.inspect("box"), self.tinyvm("logs", "box").stdout), before)
+        self.assertEqual(facts(), before)
 
     def test_to_others_it_stays_stopped_meanwhile(self):
         os.mkfifo(pipe := f"{self.scratch}/pipe")

@@ -43,7 +43,7 @@ COMMANDS = {
 WEIGHTS = {"stop": 3, "hibernate": 2, "start": 2, "resume": 2}
 SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL
 VICTIMS = "tinyvm-keeper", "tinyvm-monitor"
-KEPT_FILES = {"lock", "settings", "outcome.new", "base.img", "layer", "log", "log.old", "control.sock"}
+KEPT_FILES = {"lock", "settings", "outcome.new", "base.img", "layer", "log", "log.old", "control.sock", "totals"}
 KEPT_TOKENS = 12
 
 Order = collections.namedtuple("Order", "kind token process")
