@@ -106,7 +106,8 @@ enum {
 	AGENT_MAIN = 4, /* the command that the sandbox was started for */
 	AGENT_READ_ONLY = 8,
 	AGENT_ENDED = 16,
-	AGENT_PID1 = 32, /* process 1 of a namespace of its own */
+	AGENT_PID1 = 32,	  /* process 1 of a namespace of its own */
+	AGENT_KEEPS_RUNNING = 64, /* a lost owner leaves it detached */
 };
 
 /* Flags of EXIT. */

@@ -68,7 +68,9 @@ static int serve_attach(struct client *client, struct reader payload, struct err
 		loop_timer_stop(&init_loop, &session->orphaned);
 		session->owner = &client->reader;
 	}
-	session_resize(session, client->flags ? (struct winsize){0} : window, true);
+	/* A client that asks for nothing of the past has no screen to fill. */
+	session_resize(session, client->flags ? (struct winsize){0} : window,
+		       client->reader.offset <= session->replay.end);
 	return 0;
 }
 

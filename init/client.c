@@ -108,6 +108,7 @@ static void greet(struct client *client)
 	if (client->reader.offset)
 		term_modes_replay(&session->modes, &client->out);
 	buf_put_u8(&client->out, '\0');
+	buf_put_u32(&client->out, (uint32_t)session->process.pid);
 	frame_end(&client->out, begun);
 	client->greeted = true;
 }

@@ -272,6 +272,10 @@ static void on_orphaned(void *context)
 
 void session_orphan(struct session *session, uint64_t owed_offset)
 {
+	if (session->flags & AGENT_KEEPS_RUNNING) {
+		session->flags |= AGENT_DETACHED;
+		return;
+	}
 	session->owed_offset = owed_offset;
 	loop_timer_start(&init_loop, &session->orphaned, ORPHAN_PATIENCE_NS);
 }
@@ -422,7 +426,8 @@ struct session *session_start(const struct command *command, struct error *err)
 	}
 	madvise(session, sizeof(*session), MADV_DONTFORK);
 	session->id = ++last_id;
-	session->flags = command->flags & (AGENT_TTY | AGENT_DETACHED | AGENT_MAIN | AGENT_PID1);
+	session->flags = command->flags & (AGENT_TTY | AGENT_DETACHED | AGENT_MAIN | AGENT_PID1 |
+					   AGENT_KEEPS_RUNNING);
 	session->window = command->window;
 	session->started_ns = clock_ns(CLOCK_REALTIME);
 	keep_arguments(session, command->argv);

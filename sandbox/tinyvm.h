@@ -58,6 +58,8 @@ const char *tinyvm_error_command_hint(const tinyvm_error *err);
 const char *tinyvm_version(void);
 /* The directory that holds libexec/tinyvm and share/tinyvm. free(3) it. */
 char *tinyvm_prefix(tinyvm_error *err);
+/* The state directory that your process's environment gives. It may not exist yet. free(3) it. */
+char *tinyvm_home(tinyvm_error *err);
 
 /* ---- Records: answers, as ordered keys and values. Later releases may add keys. ---- */
 
@@ -475,7 +477,7 @@ tinyvm_command *tinyvm_attach(tinyvm *vm, uint32_t session, const tinyvm_config 
 			      tinyvm_error *err);
 
 typedef enum tinyvm_event_type {
-	TINYVM_STARTED, /* session, flags; data: sequences that restore a terminal's modes */
+	TINYVM_STARTED, /* session, pid, flags; data: sequences that restore a terminal's modes */
 	TINYVM_STDOUT,	/* data, size; on a terminal, all output */
 	TINYVM_STDERR,
 	TINYVM_SKIPPED,	 /* size bytes of output were missed */
@@ -506,6 +508,7 @@ typedef struct tinyvm_event {
 	int status; /* as tinyvm(1) would exit: 128+N for signal N, and 124 to 127 */
 	int signal;
 	unsigned flags;
+	uint32_t pid; /* in the guest; 0 in the log, and from the first release's guests */
 } tinyvm_event;
 
 /*

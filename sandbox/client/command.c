@@ -162,7 +162,8 @@ static void put_command(struct buf *out, const char *const *argv, const struct s
 	while (argv && argv[argc])
 		argc++;
 	buf_put_u32(out, (spec->tty ? AGENT_TTY : 0U) | (spec->detach ? AGENT_DETACHED : 0U) |
-				 (is_main ? AGENT_MAIN : 0U) | (spec->pid1 ? AGENT_PID1 : 0U));
+				 (is_main ? AGENT_MAIN : 0U) | (spec->pid1 ? AGENT_PID1 : 0U) |
+				 (spec->keep_running ? AGENT_KEEPS_RUNNING : 0U));
 	put_window(out, spec->window);
 	buf_put_u64(out, spec->timeout_ms);
 	buf_put_string(out, spec->user ? spec->user : "");
@@ -300,6 +301,7 @@ static int take_frame(tinyvm_command *command, struct frame *frame)
 		take_offset(command, reader_u64(payload));
 		event->data = reader_string(payload);
 		event->size = strlen(event->data);
+		event->pid = payload->size_bytes ? reader_u32(payload) : 0;
 		if (command->is_main && !command->has_started)
 			run_note_time(command->vm, "time.command_started");
 		command->has_started = true;

@@ -206,6 +206,19 @@ static int home_of_process(char home[PATH_MAX], struct error *err)
 	return error_set(err, ENOENT, "there is nowhere to keep state; set HOME or TINYVM_HOME");
 }
 
+char *tinyvm_home(struct error *err)
+{
+	char home[PATH_MAX];
+
+	if (home_of_process(home, err) < 0)
+		return NULL;
+	char *copy = strdup(home);
+
+	if (!copy)
+		error_set(err, ENOMEM, "out of memory");
+	return copy;
+}
+
 int context_home(const tinyvm_context *context, char home[PATH_MAX], struct error *err)
 {
 	if (!context)

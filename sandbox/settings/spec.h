@@ -49,7 +49,7 @@ struct spec {
 	struct texts env, added_env, fallback_env;
 	uint64_t window; /* the rows times 65536, plus the columns */
 	uint64_t timeout_ms, offset;
-	bool tty, detach, read_only, pid1, detach_on_hangup;
+	bool tty, detach, read_only, pid1, detach_on_hangup, keep_running;
 
 	/* Measuring. */
 	const char *console, *timeline, *dump_dtb, *until_console, *until_port;
