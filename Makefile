@@ -65,7 +65,7 @@ say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@; )
 
 # Nothing is compiled before the machine is known to have all that the build will need.
 NEEDED := musl-gcc cpio mke2fs ini.h liburing.h seccomp.h xxhash.h slirp/libslirp.h openssl/ssl.h \
-	http_parser.h archive.h ext2fs/ext2fs.h jansson.h vterm.h zlib.h
+	http_parser.h archive.h ext2fs/ext2fs.h jansson.h vterm.h zlib.h microhttpd.h
 HOST_CHECKED := $(OBJ)/host-checked
 $(HOST_CHECKED):
 	@tools/dev/build/check-host.sh '$(CC) $(CPPFLAGS) $(CFLAGS)' $(NEEDED) && mkdir -p $(@D) && touch $@

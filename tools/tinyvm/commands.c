@@ -137,6 +137,8 @@ static const struct subcommand subcommands[] = {
 	 .run = run_boot, 0, 1, TINYVM_FOR_BOOT},
 	{"mcp", "[OPTIONS] IMAGE", "Serve a sandbox to an agent, over the Model Context Protocol on stdin and stdout",
 	 .run = run_mcp, 0, 1, TINYVM_FOR_RUN},
+	{"serve", "[OPTIONS]", "Serve sandboxes over HTTP, to the E2B SDKs for Python and JavaScript",
+	 .run = NULL},
 	{"bench", "[OPTIONS] ...", "Time repeated boots, with statistics",
 	 .run = NULL},
 	{"doctor", "[OPTIONS]", "Boot, save and restore a guest, and say how to mend what this host cannot do",
