@@ -358,6 +358,8 @@ bool idle_is_asleep(void);
 /* After the disks. */
 int metering_attach(struct launch *launch, struct error *err);
 void metering_begin(void);
+/* A paused sandbox stores its totals once and then rests. This starts the stores again. */
+void metering_resume(void);
 void metering_describe(struct record *facts);
 /* Before the directory is given up. It adds the totals to the facts. */
 void metering_finish(void);

@@ -144,6 +144,8 @@ static void on_entered(enum state from)
 			become_ready();
 		else if (from == STATE_SAVING || from == STATE_SAVING_PAUSED)
 			monitor_order(MONITOR_GO_ON);
+		else if (from == STATE_UNPAUSING)
+			metering_resume();
 		break;
 	case STATE_PAUSING:
 		monitor_order(MONITOR_PAUSE);

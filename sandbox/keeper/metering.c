@@ -61,7 +61,8 @@ static void store(void *context)
 	(void)context;
 	update();
 	totals_write(keeper.claim.dir_fd, &latest);
-	loop_timer_start(&keeper.loop, &next_store, STORE_EVERY_NS);
+	if (keeper.state != STATE_PAUSED)
+		loop_timer_start(&keeper.loop, &next_store, STORE_EVERY_NS);
 }
 
 static void on_end_of_life(void *context)
@@ -109,6 +110,12 @@ void metering_begin(void)
 		loop_timer_start(&keeper.loop, &next_store, STORE_EVERY_NS);
 	if (keeper.spec.lifetime_ms)
 		loop_timer_start(&keeper.loop, &end_of_life, keeper.spec.lifetime_ms * NS_PER_MS);
+}
+
+void metering_resume(void)
+{
+	if (began_ns && keeper.persistent && !next_store.deadline_ns)
+		loop_timer_start(&keeper.loop, &next_store, STORE_EVERY_NS);
 }
 
 static uint64_t resident_bytes(pid_t pid)
