@@ -93,7 +93,7 @@ class Help(Case):
     def test_help_lists_a_commands_own_options_with_their_defaults(self):
         text = self.tinyvm("help", "run").stdout.decode()
         self.assertRegex(text, r"-m, --mem SIZE .*default: 1G")
-        self.assertNotIn("--initrd", text)
+        self.assertNotIn("--offset", text)
 
     def test_version_is_one_line(self):
         self.assertRegex(self.tinyvm("--version").stdout, rb"\Atinyvm \d+\.\d+\.\d+\n\Z")
