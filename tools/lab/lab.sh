@@ -23,6 +23,7 @@ directory, files, user and environment. The first run fetches QEMU and a kernel.
   --clock        count instructions as time, one a nanosecond, so that timings repeat
   --mem SIZE     the host's memory, taken only as it is used (default 4G)
   --no-net       give the host no network card
+  --publish PORT let this machine's loopback reach that TCP port of the host (repeatable)
   --fresh        start with an empty \$TINYVM_HOME, and throw it away afterwards
   --arch ARCH    the host's architecture: x86_64 or arm64 (default: that of this build)
   --kernel FROM  take the host's kernel from a release, such as sid, or from a directory
@@ -71,15 +72,22 @@ parse_kernel() {
 	kernel_from=$(readlink -f "$1")
 }
 
+parse_publish() {
+	if ! [[ $1 =~ ^[1-9][0-9]{0,4}$ ]] || (($1 > 65535)); then
+		die "--publish $1 is not a port; give a number from 1 to 65535"
+	fi
+	forwards+=,hostfwd=tcp:127.0.0.1:$1-:$1
+}
+
 parse_options() {
-	mode=wall network=yes fresh=no mem_mib=4096 arch=$BUILT_FOR kernel_from=''
+	mode=wall network=yes forwards='' fresh=no mem_mib=4096 arch=$BUILT_FOR kernel_from=''
 	while (($#)); do
 		case $1 in
 		--clock) mode=clock ;;
 		--no-net) network=no ;;
 		--fresh) fresh=yes ;;
-		--mem=* | --arch=* | --kernel=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
-		--mem | --arch | --kernel)
+		--mem=* | --arch=* | --kernel=* | --publish=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+		--mem | --arch | --kernel | --publish)
 			(($# > 1)) || die "$1 needs a value; see tinyvm-lab --help"
 			"parse_${1#--}" "$2"
 			shift
@@ -92,6 +100,7 @@ parse_options() {
 		shift
 	done
 	command=("$@")
+	[[ $network = yes || -z $forwards ]] || network=yes forwards+=,restrict=on
 }
 
 find_tools() {
@@ -222,7 +231,7 @@ choose_qemu_arguments() {
 		-drive "$disk,id=tmp,file=/proc/self/fd/6,cache=unsafe" -device 'virtio-blk-pci,drive=tmp')
 	[ $mode = wall ] || qemu+=(-icount 'shift=0,sleep=off')
 	if [ $network = yes ]; then
-		qemu+=(-netdev 'user,id=net,net=10.213.0.0/24,ipv6=off'
+		qemu+=(-netdev "user,id=net,net=10.213.0.0/24,ipv6=off$forwards"
 			-device 'virtio-net-pci,netdev=net,romfile=')
 	fi
 }
