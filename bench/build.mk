@@ -2,7 +2,7 @@
 
 PARTS ?= boot
 BENCH := $(BUILD)/bench
-BENCH_NEEDS := $(addprefix $(BENCH)/,bench-init bench-flood bench-stall pause firecracker_snapshot) \
+BENCH_NEEDS := $(addprefix $(BENCH)/,bench-init bench-flood bench-stall pause serve firecracker_snapshot) \
 	$(if $(filter all agent,$(PARTS)),rootfs.img)
 
 $(BENCH)/bench-%: bench/%.c
@@ -12,6 +12,10 @@ $(BENCH)/bench-%: bench/%.c
 $(BENCH)/pause: $(call objects,bench/pause.c bench/peer_api.c tools/bench/stats.c) $(LIB)/libtinyvm.a $(OBJ)/common.a
 	@mkdir -p $(@D)
 	$(call say,LD)$(CC) $(LINK) -o $@ $^ -linih -ljansson -lm
+
+$(BENCH)/serve: $(call objects,bench/serve.c tools/bench/stats.c) $(LIB)/libtinyvm.a $(OBJ)/common.a
+	@mkdir -p $(@D)
+	$(call say,LD)$(CC) $(LINK) -o $@ $^ -linih -ljansson -lhttp_parser -lm
 
 # Static like tinyvm, since its own start counts in a restore's time.
 $(BENCH)/firecracker_snapshot: $(call objects,bench/firecracker_snapshot.c bench/peer_api.c) $(OBJ)/common.a

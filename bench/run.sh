@@ -7,7 +7,7 @@
 # `make paper` have BUILD/bench/paper.
 set -euo pipefail
 
-ALL_PARTS=(boot warm min running scale disk net share project snapshot agent)
+ALL_PARTS=(boot warm min running scale disk net share project snapshot serve agent)
 PAPER_PARTS=(paper-boot paper-memory paper-disk paper-net)
 
 die() {

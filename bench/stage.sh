@@ -46,7 +46,7 @@ add_base() {
 	add_programs "$root" bash jq ldconfig
 	cp -r "$here" "$root/bench"
 	cp -a "$build"/{bin,libexec,share} "$root/opt/tinyvm"
-	cp "$build"/bench/{pause,firecracker_snapshot} "$root/opt/tinyvm/bin"
+	cp "$build"/bench/{pause,serve,firecracker_snapshot} "$root/opt/tinyvm/bin"
 	for program in "$build"/libexec/tinyvm/* "$build/bench/pause"; do
 		add_libraries "$root" "$program"
 	done
@@ -156,4 +156,5 @@ add_images
 ! wants net || add_programs "$root" ip iperf3 nsenter unshare
 ! { wants share || wants project; } || add_repository "$root/images"
 ! wants project || add_programs "$root" git git-upload-pack
+! wants serve || add_programs "$root" curl
 ! wants agent || add_agent
