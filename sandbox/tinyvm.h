@@ -284,7 +284,9 @@ int tinyvm_next_warning(tinyvm *vm, tinyvm_error *warning);
  * /workspace; as "stored_bytes", the room that it takes without its image; and for a stopped
  * sandbox, how it ended. "stats.*" has what it has used in all its runs: "cpu_ns", "running_ns",
  * "memory_mib_ms", "disk_read_bytes", "disk_written_bytes", "disk_operations", "net_received_bytes"
- * and "net_sent_bytes"; and while it runs, "memory_bytes".
+ * and "net_sent_bytes"; and while it runs, "memory_bytes". "commands" has the start of each that
+ * runs, oldest first, and "denied" the rules that its latest run has missed. "instance" tells it
+ * from an earlier sandbox of the same name. It does not wake an idle guest.
  */
 tinyvm_record *tinyvm_inspect(tinyvm *vm, tinyvm_error *err);
 /*

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/dir.h"
 #include "sandbox/client/handle.h"
@@ -110,6 +111,33 @@ bool inventory_find_project(const tinyvm_config *settings, char directory[PATH_M
 	return false;
 }
 
+static void drop_allowed_denials(struct record *facts)
+{
+	AUTO_RECORD struct record denied = {0};
+	const char *hint, *rule;
+
+	for (size_t i = 0; (hint = record_get(facts, "denied", i)); i++) {
+		size_t j = 0;
+
+		while ((rule = record_get(facts, "rules", j++)) && strcmp(rule, hint) != 0)
+			;
+		if (!rule)
+			record_add(&denied, RECORD_ITEM, "denied", hint);
+	}
+	record_remove(facts, "denied");
+	record_add_all(facts, "", record_reader(&denied));
+}
+
+/* A sandbox keeps its directory for life. */
+static void add_instance(const char *directory, struct record *facts)
+{
+	struct statx about;
+
+	if (statx(AT_FDCWD, directory, 0, STATX_INO | STATX_BTIME, &about) == 0)
+		record_add_text(facts, "instance", "%llx-%llx-%x", about.stx_ino,
+				about.stx_btime.tv_sec, about.stx_btime.tv_nsec);
+}
+
 int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
 {
 	AUTO_CONFIG tinyvm_config settings = {0};
@@ -121,6 +149,7 @@ int inventory_describe(tinyvm *vm, struct record *facts, struct error *err)
 	inventory_add_defaults(facts);
 	record_add_group(&settings.values, facts, "settings.");
 	rules_list(&settings, facts);
+	drop_allowed_denials(facts);
 	if (inventory_find_project(&settings, project))
 		record_add(facts, RECORD_TEXT, "project", project);
 	return facts->entries.failed || settings.values.entries.failed
@@ -137,6 +166,7 @@ tinyvm_record *tinyvm_inspect(tinyvm *vm, struct error *err)
 		return NULL;
 	record_add_number(&facts, "stored_bytes",
 			  dir_stored_bytes(AT_FDCWD, store_path(&vm->store, "", path), true));
+	add_instance(path, &facts);
 	return answer_take(&facts, err);
 }
 

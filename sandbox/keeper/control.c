@@ -88,6 +88,8 @@ static bool serve_inspect(struct client *client)
 	record_add_number(&facts, "sessions", keeper.sessions);
 	if (main_status)
 		record_add(&facts, RECORD_LITERAL, "main_status", main_status);
+	guest_describe(&facts);
+	egress_list_denied(&facts);
 	metering_describe(&facts);
 	children_describe(&facts);
 	ports_describe(&facts);

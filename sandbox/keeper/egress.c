@@ -23,6 +23,7 @@ static int control_fd = -1, state_fd = -1;
 static bool started;
 static struct buf guest_setup; /* placeholders and CAs */
 static size_t hint_count;
+static struct record hints;
 
 /* A "secret-if-set" that has no value now. It stays in the settings, for a later start. */
 static bool is_absent(const char *binding)
@@ -51,6 +52,17 @@ static void announce(const char *key, const char *rule)
 	events_send(KEEPER_FACTS, &facts);
 }
 
+static void take_hint(const char *rule)
+{
+	record_add(&hints, RECORD_ITEM, "denied", rule);
+	announce("denied", rule);
+}
+
+void egress_list_denied(struct record *facts)
+{
+	record_add_all(facts, "", record_reader(&hints));
+}
+
 /* Returns the kind of the message, 0 if none is waiting, and -1 once the broker has gone. */
 static int take_message(struct error *said)
 {
@@ -70,7 +82,7 @@ static int take_message(struct error *said)
 							    .size_bytes = strlen(text)});
 	else if (*message == BROKER_HINT && rule_parse(&rule, text, said) == 0 &&
 		 hint_count++ < BROKER_MAX_HINTS)
-		announce("denied", text);
+		take_hint(text);
 	else if ((*message == BROKER_ENV || *message == BROKER_CA) && !started &&
 		 buf_size(&guest_setup) < MAX_SETUP_BYTES)
 		put_pair(&guest_setup, *message == BROKER_ENV ? "env" : "ca", text);

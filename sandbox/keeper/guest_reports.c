@@ -1,12 +1,19 @@
 /* Takes what the agent tells on the link, and counts the sessions that it has told of. */
+#include <stdio.h>
+
+#include "common/text.h"
 #include "sandbox/keeper/keeper.h"
 
 #define RELEASED_GRACE_MS 2000
+#define COMMAND_BYTES 256
+/* A guest can tell of any number of sessions. */
+#define MAX_COMMANDS_BYTES (16 * KIB)
 
 static struct {
 	uint32_t main_session, last_session;
 	uint32_t last_inherited; /* a clone's sessions up to this one are its parent's */
 	bool main_ended;
+	struct record commands; /* those that run, by session, oldest first */
 } told;
 
 static void on_ready(struct reader *payload)
@@ -36,12 +43,37 @@ static void end_main(uint64_t status)
 	events_send(KEEPER_MILESTONE + TINYVM_MAIN_ENDED, &ended);
 }
 
+static void note_command(uint16_t type, uint32_t session, struct reader arguments)
+{
+	char key[16], text[COMMAND_BYTES] = "";
+	size_t length = MIN(arguments.size_bytes, sizeof(text));
+
+	snprintf(key, sizeof(key), "%u", session);
+	record_remove(&told.commands, key);
+	if (type == LINK_SESSION_ENDED || buf_size(&told.commands.entries) > MAX_COMMANDS_BYTES)
+		return;
+	for (size_t i = 0; i + 1 < length; i++)
+		text[i] = (char)(arguments.data[i] ? arguments.data[i] : ' ');
+	text_make_printable(text, length ? length - 1 : 0);
+	record_add(&told.commands, RECORD_TEXT, key, text);
+}
+
+void guest_describe(struct record *facts)
+{
+	struct record_entry entry;
+
+	for (struct reader all = record_reader(&told.commands); record_next(&all, &entry);)
+		record_add(facts, RECORD_ITEM, "commands", entry.value);
+}
+
 static void on_session_frame(uint16_t type, struct reader payload)
 {
 	events_log(type, payload);
 	idle_interrupt();
 	uint32_t session = reader_u32(&payload), status_or_flags = reader_u32(&payload);
 
+	if (type == LINK_SESSION_STARTED || type == LINK_SESSION_ENDED)
+		note_command(type, session, payload);
 	if (type == LINK_SESSION_STARTED) {
 		keeper.sessions++;
 		told.last_session = session;
@@ -66,6 +98,7 @@ void guest_save(struct record *manifest)
 	record_add_number(manifest, "sessions", keeper.sessions);
 	record_add_number(manifest, "last_session", told.last_session);
 	record_add_number(manifest, "main_session", told.main_session);
+	record_add_all(manifest, "command.", record_reader(&told.commands));
 	if (told.main_ended)
 		record_add_number(manifest, "main_status",
 				  record_number(&keeper.facts, "main_status"));
@@ -76,6 +109,7 @@ void guest_restore(const struct record *manifest)
 	keeper.sessions = record_number(manifest, "sessions");
 	told.last_session = (uint32_t)record_number(manifest, "last_session");
 	told.main_session = (uint32_t)record_number(manifest, "main_session");
+	record_add_group(&told.commands, manifest, "command.");
 	if (keeper.start != START_CLONE)
 		keeper.agent_connects += keeper.sessions;
 	if (keeper.start != START_CLONE && record_get(manifest, "main_status", 0))

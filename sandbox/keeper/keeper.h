@@ -318,6 +318,8 @@ int egress_attach(int *net_fd, struct error *err);
 int egress_await_start(struct error *err);
 /* The guest's placeholders and CAs. */
 int egress_describe(struct buf *setup, struct error *err);
+/* Adds the rules that would have prevented this run's denials. */
+void egress_list_denied(struct record *facts);
 int egress_allow(const char *rule, struct error *err);
 int egress_deny(const char *rule, struct error *err);
 /* Copies the broker's state, if there is any, into a snapshot. Sets errno. */
@@ -400,6 +402,7 @@ void resume_commit(void);
 /* guest_reports.c: what the agent tells on the link, and the sessions that it has told of. */
 
 void guest_take_report(struct frame *frame);
+void guest_describe(struct record *facts);
 /* What it has told so far, for the keeper that takes the link up again. */
 void guest_save(struct record *manifest);
 void guest_restore(const struct record *manifest);

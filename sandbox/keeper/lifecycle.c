@@ -283,7 +283,10 @@ void lifecycle_finish(void)
 	metering_finish();
 	if (keeper.persistent && keeper.ready_ns)
 		events_remark("%s", record_text(&outcome, "message"));
+	egress_list_denied(&outcome);
 	storage_release(&outcome);
+	/* The watchers have heard of each already. */
+	record_remove(&outcome, "denied");
 	record_add_all(&outcome, "", record_reader(&keeper.facts));
 	events_send(KEEPER_MILESTONE + TINYVM_ENDED, &outcome);
 	close_fd(&monitor.fd);
