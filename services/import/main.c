@@ -67,7 +67,9 @@ static int read_archive(int spool_fd, struct error *err)
 			return -1;
 	}
 	if (!found && kind == UNKNOWN)
-		return error_set(err, EINVAL, "it holds no files; make or copy it again");
+		return error_set(
+			err, EINVAL,
+			"it holds no files; make or copy it again, or if it is a disk image, run it as it is");
 	return found < 0 ? -1 : kind == BUNDLE;
 }
 
