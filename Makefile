@@ -65,7 +65,7 @@ say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@; )
 
 # Nothing is compiled before the machine is known to have all that the build will need.
 NEEDED := musl-gcc cpio mke2fs ini.h liburing.h seccomp.h xxhash.h slirp/libslirp.h openssl/ssl.h \
-	http_parser.h archive.h ext2fs/ext2fs.h jansson.h vterm.h zlib.h microhttpd.h
+	http_parser.h archive.h ext2fs/ext2fs.h jansson.h vterm.h zlib.h microhttpd.h wslay/wslay.h
 HOST_CHECKED := $(OBJ)/host-checked
 $(HOST_CHECKED):
 	@tools/dev/build/check-host.sh '$(CC) $(CPPFLAGS) $(CFLAGS)' $(NEEDED) && mkdir -p $(@D) && touch $@
@@ -107,15 +107,15 @@ soak: export TINYVM_SOAK := 1
 soak: export RECORD := $(BUILD)/soak.record
 test soak:
 	@$(if $(RECORD),$(if $(RESUME),,rm -f $(RECORD)))
-	@tools/dev/build/packages.sh $(PACKAGE_GROUPS) test
-	@+$(SUBMAKE) $(E2E_NEEDS) $(UNIT_TESTS)
+	@tools/dev/build/packages.sh $(PACKAGE_GROUPS) test $(filter web,$(SUITES))
+	@+$(SUBMAKE) $(E2E_NEEDS) $(UNIT_TESTS) $(if $(filter web,$(SUITES)),$(WEB_TEST_NEEDS))
 	@tests/run.sh $(BUILD) $(UNIT_TESTS)
 
 LAYERED_OBJECTS := $(call objects,$(wildcard sandbox/*/*.c)) \
 	$(patsubst %.c,$(GUEST_OBJ)/%.o,$(wildcard init/*.c))
 lint:
 	@tools/dev/build/packages.sh build cross arm64 lint
-	@+$(SUBMAKE) $(GENERATED_HEADERS) $(LAYERED_OBJECTS)
+	@+$(SUBMAKE) $(GENERATED_HEADERS) $(LAYERED_OBJECTS) $(NODE_MODULES)
 	@tools/dev/build/layers.sh $(LAYERED_OBJECTS)
 	@tools/dev/build/lint.sh $(LANGUAGE) -idirafter sandbox
 

@@ -3,9 +3,10 @@
 #
 #   run.sh BUILD UNIT_TEST_OR_FUZZER...
 #
-# SUITES chooses among unit, image, build, lab, package and e2e. A suite that fails without naming a
-# test, or that runs none, counts as one failure. RECORD names a file that lists the Python tests that
-# have passed: this run adds to it, and counts those that are there already without running them again.
+# SUITES chooses among unit, image, build, lab, package, web and e2e; the default is all but web.
+# A suite that fails without naming a test, or that runs none, counts as one failure.
+# RECORD names a file that lists the Python tests that have passed: this run adds to it, and counts
+# those that are there already without running them again.
 set -uo pipefail
 
 build=$1
@@ -56,6 +57,15 @@ suite_lab() { run_bats lab; }
 suite_build() { run_bats build; }
 suite_package() { run_bats package; }
 
+suite_web() {
+	local file log=$work/web.log
+	for file in tests/web/*.test.mjs; do
+		TINYVM_TEST_BUILD=$build timeout 1800 node --test-reporter=tap "$file" </dev/null | tee "$log" |
+			grep --line-buffered -vE '^(#|TAP|1\.\.|  (---|\.\.\.|duration_ms))'
+		tally "$file" "${PIPESTATUS[0]}" "$(grep -c '^ok ' "$log")" "$(grep -c '^not ok ' "$log")"
+	done
+}
+
 record_passes() {
 	local line name
 	while IFS= read -r line; do
@@ -95,6 +105,7 @@ for suite in $suites; do
 	build) suite_build ;;
 	lab) suite_lab ;;
 	package) suite_package ;;
+	web) suite_web ;;
 	e2e) suite_e2e ;;
 	*) tally "no suite is named $suite" 1 0 0 ;;
 	esac

@@ -22,6 +22,12 @@ static inline void free_settings(tinyvm_config **config)
 	tinyvm_config_free(*config);
 }
 
+static inline void close_command(tinyvm_command **command)
+{
+	tinyvm_command_close(*command);
+}
+
+#define AUTO_COMMAND __attribute__((cleanup(close_command)))
 #define AUTO_SETTINGS __attribute__((cleanup(free_settings)))
 #define AUTO_VM __attribute__((cleanup(close_vm)))
 #define AUTO_ANSWER __attribute__((cleanup(free_answer)))

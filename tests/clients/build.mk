@@ -15,6 +15,6 @@ $(CLIENTS)/python $(CLIENTS)/older-python: tests/clients/build.mk
 # ONLY works as for `make e2e`.
 .PHONY: test-clients
 test-clients: all $(BUILD)/tests/guest.img $(addprefix $(CLIENTS)/,node_modules python older-python)
-	@TINYVM_TEST_CLIENTS=$(abspath $(CLIENTS)) TINYVM_TEST_EXAMPLES=$(abspath examples) \
+	@TINYVM_TEST_CLIENTS=$(abspath $(CLIENTS)) \
 		TINYVM_TEST_NODE=$$(node -p process.execPath) \
 		tests/e2e/run.sh $(BUILD) tests/clients $(ONLY)

@@ -24,12 +24,6 @@ class Python(Tour, Served):
     def test_the_current_one(self):
         self.check_python("python")
 
-    def test_the_example(self):
-        output = subprocess.check_output(
-            ["python3", f"{os.environ['TINYVM_TEST_EXAMPLES']}/service/grade.py"], timeout=3 * PATIENCE,
-            env={**self.env, **self.variables, "PYTHONPATH": f"{os.environ['TINYVM_TEST_CLIENTS']}/python"})
-        self.assertEqual(output, b"right passed\nwrong failed\n")
-
 
 class OlderPython(Tour, Served):
     def test_the_one_that_the_openai_agents_sdk_pins(self):

@@ -8,7 +8,7 @@ UNDER_FUZZ := $(filter-out %/main.c %_fuzz.c services/import/% services/tar/% \
 	$(addprefix services/net/,nat.c resolv_reader.c dns_forward.c allow_list_filter.c) \
 	$(addprefix services/broker/,authority.c connection.c dial.c stream.c tls.c trust.c), \
 	$(wildcard common/*.c contracts/*.c devices/*.c sandbox/*/*.c services/*/*.c tools/mcp/*.c \
-		tools/serve/wire.c tools/serve/orders.c \
+		tools/serve/wire.c tools/serve/orders.c tools/serve/web/parsing.c \
 		vmm/state.c vmm/memory.c $(addprefix vmm/arch/x86_64/,loader.c save.c features.c cpuid.c) \
 		tests/fuzz/*.c))
 

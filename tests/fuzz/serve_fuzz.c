@@ -1,6 +1,6 @@
 /* What a client of `tinyvm serve` sends, up to the point where a sandbox would be touched. */
 #include "tests/fuzz/fuzz.h"
-#include "tools/serve/wire.h"
+#include "tools/serve/web/parsing.h"
 
 #define SEED(text) (FUZZ_DRAFT(text), fuzz_seed())
 
@@ -17,6 +17,27 @@ void fuzz_set_up(void)
 	SEED("8080-sb0123456789abcdef0123.localhost:1");
 	SEED("a=%2520&b=c");
 	SEED("/sandboxes/a/pause");
+	SEED("a=b; " PREVIEW_COOKIE "=1;c");
+	SEED("HTTPS://[::1]:8/");
+	SEED(PREVIEW_PREFIX "0123456789abcdef0123456789abcdef.localhost:1");
+	SEED("  sl  local_address rem_address st\n   0: 0100007F:1F90 00000000:0000 0A 0\n");
+}
+
+static void take_from_browser_or_guest(const char *text)
+{
+	AUTO_FREE char *url = strdup(text), *table = strdup(text);
+	AUTO_JSON json_t *ports = json_array();
+	AUTO_BUF struct buf header = {0};
+
+	REQUIRE(url && table);
+	REQUIRE(!address_tidy_url(url) || !strpbrk(address_host_of(url), " ;/'\n"));
+	REQUIRE(!address_has_same_host(text, "localhost") || !address_is_preview(text));
+	REQUIRE(!address_is_own_origin(text, "localhost:1") || strcasestr(text, "://localhost:1"));
+	cookies_put_others(text, &header);
+	REQUIRE(!buf_size(&header) || !strstr((char *)buf_data(&header), "; " PREVIEW_COOKIE));
+	ports_add_listening(table, ports);
+	for (size_t i = 0; i < json_array_size(ports); i++)
+		REQUIRE(json_integer_value(json_array_get(ports, i)) <= UINT16_MAX);
 }
 
 static void take_order(const json_t *body)
@@ -64,4 +85,5 @@ void fuzz_run(struct reader *input)
 	REQUIRE(!wire_read_host(text, &port, name) || port);
 	REQUIRE(!wire_match_path("/sandboxes/*/pause", text, name) || !strchr(name, '/'));
 	require_round_trip(*input);
+	take_from_browser_or_guest(text);
 }

@@ -39,6 +39,7 @@ refuses() {
 	refuses '512M or 4G' --mem 512
 	refuses 'too small' --mem=0.1GiB
 	refuses 'needs a value' --mem
+	refuses 'is not a port' --publish 80,restrict=off
 	refuses 'neither a release, such as sid, nor a directory' --kernel ./nowhere
 	XDG_CACHE_HOME=/dev/null refuses 'set XDG_CACHE_HOME' -- true
 }

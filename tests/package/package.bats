@@ -94,6 +94,20 @@ offers() (
 	done
 }
 
+@test "the packages have the web page, and a build without it says how to get it" {
+	export TINYVM_HOME=$BATS_TEST_TMPDIR/home
+	run -125 "$INSTALLED/bin/tinyvm" web --no-browser
+	[[ $output = *'make web'* ]]
+	[ -z "${HAS_DPKG:-}" ] || ls "$UNPACKED"/share/tinyvm/page/{index.html,main.js,main.css,xterm.LICENSE}
+	run -125 "$DIST/bin/tinyvm" web --listen nowhere
+	[[ $output = *'did not start: --listen takes ADDR:PORT'* ]]
+	url=$(BROWSER=true "$DIST/bin/tinyvm" web --listen 127.0.0.1:0 3>&-)
+	run curl --noproxy '*' -sS "${url%%#*}page/main.js"
+	"$DIST/bin/tinyvm" web --stop
+	[[ $output = *'No sandboxes yet'* ]]
+	run -7 curl --noproxy '*' -s "$url"
+}
+
 @test "make install gives a command, a lab and libraries that work with the checkout gone" {
 	cd "$BATS_TEST_TMPDIR"
 	compile "$INSTALLED" shared

@@ -148,6 +148,17 @@ static json_t *permissions_of(uint32_t mode)
 	return json_string(text);
 }
 
+/* Clients expect an absolute path. */
+static json_t *target_of(const char *link, const char *text)
+{
+	AUTO_FREE char *whole = NULL;
+
+	if (*text == '/' || asprintf(&whole, "%s/../%s", link, text) < 0)
+		return json_of_text(text);
+	tidy(whole);
+	return json_of_text(whole);
+}
+
 json_t *account_entry(struct request *request, struct account *account, const char *path,
 		      const tinyvm_file_info *file)
 {
@@ -171,6 +182,6 @@ json_t *account_entry(struct request *request, struct account *account, const ch
 	/* clang-format on */
 
 	if (S_ISLNK(file->mode))
-		json_object_set_new(entry, "symlinkTarget", json_of_text(file->target));
+		json_object_set_new(entry, "symlinkTarget", target_of(path, file->target));
 	return entry;
 }

@@ -1,7 +1,7 @@
 # `tinyvm serve`, a program of its own so that it adds nothing to the command's start-up.
 
-$(eval $(call program,$(LIBEXEC)/tinyvm-serve,$(wildcard tools/serve/*.c),-pie -linih -ljansson \
-	-lmicrohttpd -lhttp_parser -lcrypto -lz -pthread))
+$(eval $(call program,$(LIBEXEC)/tinyvm-serve,$(wildcard tools/serve/*.c tools/serve/web/*.c),-pie -linih -ljansson \
+	-lmicrohttpd -lhttp_parser -lwslay -lcrypto -lz -pthread))
 $(LIBEXEC)/tinyvm-serve: $(LIB)/libtinyvm.a
 
 PRODUCTS += $(SHARE)/tinyvm-serve.service

@@ -17,6 +17,7 @@ static const struct failure {
 	{EACCES, 403, "permission_denied"},
 	{EROFS, 403, "permission_denied"},
 	{ENOENT, 404, "not_found"},
+	{ENODATA, 404, "not_found"},
 	{EEXIST, 409, "already_exists"},
 	{ENOTEMPTY, 409, "already_exists"},
 	{EBUSY, 409, "aborted"},
@@ -52,15 +53,17 @@ unsigned failure_status(const struct request *request, const struct error *err)
 
 json_t *failure_body(const struct request *request, const struct error *err)
 {
-	bool is_gone = err->code == ESRCH || err->code == ECONNRESET;
+	bool is_gone = (err->code == ESRCH || err->code == ECONNRESET) &&
+		       request->dialect >= DIALECT_PLAIN;
 	bool is_connect = request->dialect == DIALECT_UNARY || request->dialect == DIALECT_STREAM;
 
 	/* Clients look for these words. */
-	return json_pack("{soso}", "code",
-			 is_connect ? json_string(failure_of(err)->connect_code)
-				    : json_integer(failure_status(request, err)),
-			 "message",
-			 json_of_text(is_gone && request->dialect != DIALECT_API
-					      ? "The sandbox was not found, or is not running"
-					      : err->text));
+	return json_pack(
+		"{soso}", "code",
+		is_connect ? json_string(failure_of(err)->connect_code)
+			   : json_integer(failure_status(request, err)),
+		"message",
+		json_of_text(
+			is_gone ? "The sandbox was not found: it is paused, or the sandbox was killed or reached its end of life"
+				: err->text));
 }

@@ -26,6 +26,10 @@ void figures_note_request(const struct request *request)
 
 	answered[request->status % STATUS_LIMIT]++;
 	busy_ns += spent_ns;
+	/* An open page asks every two seconds. */
+	if (request->dialect == DIALECT_PAGE && !strcmp(request->method, "GET") &&
+	    request->status == MHD_HTTP_OK)
+		return;
 	snprintf(path, sizeof(path), "%.*s", (int)strcspn(request->target, "?"), request->target);
 	AUTO_JSON json_t *line =
 		json_pack("{sososososisf}", "time", wire_encode_time(wall_ms()), "method",

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "tools/serve/serve.h"
+#include "tools/serve/web/web.h"
 
 #define IDLE_S 60U
 #define QUIET_MS 20000
@@ -54,6 +54,8 @@ int request_wait(struct request *request, int fd, short events, struct error *er
 		return error_set(err, ECANCELED, "the client has left");
 	if (is_late(request))
 		return error_set(err, ETIMEDOUT, "the request's time is up");
+	if (request->link && !link_is_alive(request->link))
+		return link_refuse(err);
 	return fds[0].revents != 0;
 }
 
@@ -76,15 +78,23 @@ static struct MHD_Response *with_type(struct MHD_Response *response, const char 
 	return response;
 }
 
+int reply_bytes(struct request *request, unsigned status, const char *type, const void *data,
+		size_t size_bytes, struct error *err)
+{
+	struct MHD_Response *response =
+		MHD_create_response_from_buffer(size_bytes, (void *)data, MHD_RESPMEM_MUST_COPY);
+
+	return reply(request, status, with_type(response, type), err);
+}
+
 int reply_json(struct request *request, unsigned status, json_t *body, struct error *err)
 {
 	AUTO_FREE char *text = json_dumps(body, JSON_COMPACT);
-	struct MHD_Response *response =
-		text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY)
-		     : NULL;
 
 	json_decref(body);
-	return reply(request, status, with_type(response, "application/json"), err);
+	if (!text)
+		return reply(request, status, NULL, err);
+	return reply_bytes(request, status, "application/json", text, strlen(text), err);
 }
 
 int reply_empty(struct request *request, struct error *err)
@@ -166,6 +176,8 @@ static enum MHD_Result send_answer(struct request *request)
 		reply_failure(request);
 	if (!request->response)
 		return MHD_NO;
+	if (request->dialect == DIALECT_PAGE && !request->is_preview)
+		page_add_policy(request);
 	return MHD_queue_response(request->connection, request->status, request->response);
 }
 
@@ -300,6 +312,7 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
 		MHD_destroy_response(request->response);
 	tinyvm_close(request->vm);
 	json_decref(request->lease);
+	json_decref(request->link);
 	json_decref(request->body);
 	buf_free(&request->in);
 	buf_free(&request->out);

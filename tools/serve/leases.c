@@ -1,108 +1,37 @@
 /* Keeps each sandbox's lease in a file, and a copy of them all in memory. */
-#include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
-#include <sys/random.h>
 
-#include "common/io.h"
 #include "tools/serve/serve.h"
 
 #define LEASE_SUFFIX ".lease"
-#define FILE_NAME_BYTES (NAME_BYTES + 32)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, admitting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t was_let_go = PTHREAD_COND_INITIALIZER;
 /* By id. */
 static json_t *leases, *held;
 
-json_t *random_text(const char *prefix, size_t random_bytes)
-{
-	uint8_t bytes[32];
-	char digits[2 * sizeof(bytes) + 1] = "";
-
-	if (random_bytes > sizeof(bytes) || getentropy(bytes, random_bytes) < 0)
-		return NULL;
-	for (size_t i = 0; i < random_bytes; i++)
-		snprintf(digits + 2 * i, 3, "%02x", bytes[i]);
-	return json_sprintf("%s%s", prefix, digits);
-}
-
-json_t *stored_read(const char *name, const char *suffix, struct error *err)
-{
-	char file[FILE_NAME_BYTES];
-	AUTO_BUF struct buf text = {0};
-
-	snprintf(file, sizeof(file), "%s%s", name, suffix);
-	if (io_read_file(server.directory_fd, file, 4 * MAX_BODY_BYTES, &text) < 0) {
-		error_sys(err, "cannot read the server's file %s", file);
-		return NULL;
-	}
-	json_t *value = json_loadb((const char *)buf_data(&text), buf_size(&text), 0, NULL);
-
-	if (!value)
-		error_set(err, EIO, "the server's file %s is damaged", file);
-	return value;
-}
-
-int stored_write(const char *name, const char *suffix, const json_t *value, bool syncs,
-		 struct error *err)
-{
-	char file[FILE_NAME_BYTES], passing[32];
-	AUTO_FREE char *text = json_dumps(value, JSON_COMPACT);
-
-	snprintf(file, sizeof(file), "%s%s", name, suffix);
-	snprintf(passing, sizeof(passing), ".new-%d", gettid());
-	AUTO_CLOSE int fd = openat(server.directory_fd, passing,
-				   O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-
-	if (fd >= 0 && text && io_write_all(fd, text, strlen(text)) == 0 &&
-	    (!syncs || fsync(fd) == 0) &&
-	    renameat(server.directory_fd, passing, server.directory_fd, file) == 0 &&
-	    (!syncs || fsync(server.directory_fd) == 0))
-		return 0;
-	error_sys(err, "cannot write the server's file %s", file);
-	unlinkat(server.directory_fd, passing, 0);
-	return -1;
-}
-
-void stored_remove(const char *name, const char *suffix)
-{
-	char file[FILE_NAME_BYTES];
-
-	snprintf(file, sizeof(file), "%s%s", name, suffix);
-	unlinkat(server.directory_fd, file, 0);
-}
-
-static void load(const char *file)
+static void load(const char *id)
 {
 	struct error err;
-	AUTO_JSON json_t *lease = stored_read(file, "", &err);
+	AUTO_JSON json_t *lease = stored_read(id, LEASE_SUFFIX, &err);
 
 	if (member_text(lease, "id") && member_text(lease, "token"))
 		json_object_set(leases, member_text(lease, "id"), lease);
 	else
-		fprintf(stderr, "tinyvm: %s is damaged, so its sandbox is not served\n", file);
+		fprintf(stderr, "tinyvm: %s%s is damaged, so its sandbox is not served\n", id,
+			LEASE_SUFFIX);
 }
 
 int leases_load(struct error *err)
 {
-	struct dirent **files;
-	int count = scandirat(server.directory_fd, ".", &files, NULL, NULL);
+	AUTO_JSON json_t *ids = stored_list(LEASE_SUFFIX, err);
 
-	if (count < 0)
-		return error_sys(err, "cannot list the server's directory");
 	leases = json_object();
 	held = json_object();
-	for (int i = 0; i < count; i++) {
-		const char *suffix = strrchr(files[i]->d_name, '.');
-
-		if (suffix && !strcmp(suffix, LEASE_SUFFIX))
-			load(files[i]->d_name);
-		free(files[i]);
-	}
-	free(files);
-	return 0;
+	for (size_t i = 0; i < json_array_size(ids); i++)
+		load(json_string_value(json_array_get(ids, i)));
+	return ids ? 0 : -1;
 }
 
 json_t *lease_find(const char *id, struct error *err)

@@ -96,6 +96,13 @@ int sandbox_wake(const char *id, struct error *err)
 	return resume_sandbox(lease, RESUMED_TIMEOUT_S * INT64_C(1000), err) < 0 ? -1 : 0;
 }
 
+int sandbox_resume(const char *id, struct error *err)
+{
+	AUTO_HELD json_t *lease = lease_hold(id, true, err);
+
+	return resume_sandbox(lease, RESUMED_TIMEOUT_S * INT64_C(1000), err) < 0 ? -1 : 0;
+}
+
 int serve_kill(struct request *request, struct error *err)
 {
 	AUTO_HELD json_t *lease = lease_hold(request->name, true, err);

@@ -1,5 +1,4 @@
 /* Reads the options, takes the server's directory, listens, and keeps the deadlines. */
-#include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
 #include <netdb.h>
@@ -7,10 +6,9 @@
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include "common/agent_proto.h"
-#include "tools/serve/serve.h"
+#include "tools/serve/web/web.h"
 
 #define TICK_US 250000
 #define KEY_RANDOM_BYTES 20
@@ -20,11 +18,13 @@ struct server server;
 
 static const char usage[] =
 	"Usage: tinyvm serve [OPTIONS]\n\n"
-	"Serve sandboxes over HTTP, to the E2B SDKs for Python and JavaScript.\n\n"
+	"Serve sandboxes over HTTP, to the E2B SDKs and to the web page.\n\n"
 	"      --listen ADDR:PORT        Where to listen; port 0 is any free one (default: 127.0.0.1:49980)\n"
 	"      --template NAME           The snapshot or image that clients get as `base`\n"
 	"      --user USER               Run commands as this user, if not as the image's own\n"
 	"      --config FILE             Settings of `run` for sandboxes that boot an image (repeatable)\n"
+	"      --web-url URL             The page's address, if a proxy or a name stands before it\n"
+	"      --preview-url URL         Previews are at subdomains of this one (default: of localhost)\n"
 	"      --max-sandboxes N         The most that it holds, paused ones included (default: 100)\n"
 	"      --max-memory MIB          The most memory for all running guests (default: the host's)\n"
 	"      --max-connections N       The most that are open at once (default: 512)\n"
@@ -41,6 +41,17 @@ static int read_count(const char *option, uint64_t *count, struct error *err)
 	return 0;
 }
 
+static int read_url(const char *option, const char **url, struct error *err)
+{
+	*url = optarg;
+	if (!address_tidy_url(optarg))
+		return error_set(
+			err, EINVAL,
+			"--%s takes a URL without a path, such as https://example.com, not '%.80s'",
+			option, optarg);
+	return 0;
+}
+
 /* 1 if it has shown the help. */
 static int read_options(int argc, char **argv, const char **address, struct error *err)
 {
@@ -48,6 +59,8 @@ static int read_options(int argc, char **argv, const char **address, struct erro
 						{"template", 1, NULL, 't'},
 						{"user", 1, NULL, 'u'},
 						{"config", 1, NULL, 'c'},
+						{"web-url", 1, NULL, 'w'},
+						{"preview-url", 1, NULL, 'p'},
 						{"max-sandboxes", 1, NULL, 's'},
 						{"max-memory", 1, NULL, 'm'},
 						{"max-connections", 1, NULL, 'n'},
@@ -69,6 +82,10 @@ static int read_options(int argc, char **argv, const char **address, struct erro
 			server.user = optarg;
 		else if (letter == 'c')
 			result = tinyvm_config_set(server.policy, "config", optarg, err);
+		else if (letter == 'w')
+			result = read_url(options[index].name, &server.web_url, err);
+		else if (letter == 'p')
+			result = read_url(options[index].name, &server.preview_url, err);
 		else if (letter == 's')
 			result = read_count(options[index].name, &server.max_sandboxes, err);
 		else if (letter == 'm')
@@ -95,25 +112,18 @@ static int read_options(int argc, char **argv, const char **address, struct erro
 static int open_home(struct error *err)
 {
 	AUTO_FREE char *home = tinyvm_home(err);
-	char path[PATH_MAX];
 
 	if (!home || !(server.tenant_context = tinyvm_context_new(home, err)))
 		return -1;
 	tinyvm_context_refuse_host(server.tenant_context);
-	snprintf(path, sizeof(path), "%s/serve/", home);
-	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-		*slash = '\0';
-		mkdir(path, 0700);
-		*slash = '/';
-	}
-	server.directory_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (server.directory_fd < 0)
-		return error_sys(err, "cannot keep state in %s", path);
-	if (flock(server.directory_fd, LOCK_EX | LOCK_NB) < 0)
+	if (stored_open(home, err) < 0)
+		return -1;
+	if (flock(stored_fd, LOCK_EX | LOCK_NB) < 0)
 		return error_set(
 			err, EBUSY,
 			"another server uses %s; stop it, or set TINYVM_HOME to another place",
 			home);
+	stored_remove(STORED_ADDRESS, ".json");
 	return 0;
 }
 
@@ -174,8 +184,10 @@ static int listen_at(const char *address, struct error *err)
 	return listens ? take_fd(&fd) : -1;
 }
 
-static void print_variables(int listen_fd, bool shows_key)
+/* A server that listens everywhere is reached at the loopback. */
+static void find_url(int listen_fd)
 {
+	static char url[NI_MAXHOST + 64];
 	struct sockaddr_storage address = {0};
 	socklen_t size_bytes = sizeof(address);
 	char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
@@ -183,11 +195,25 @@ static void print_variables(int listen_fd, bool shows_key)
 	getsockname(listen_fd, (struct sockaddr *)&address, &size_bytes);
 	getnameinfo((struct sockaddr *)&address, size_bytes, host, sizeof(host), port, sizeof(port),
 		    NI_NUMERICHOST | NI_NUMERICSERV);
-	for (int i = 0; i < 2; i++)
-		printf("export %s='http://%s%s%s:%s'\n", i ? "E2B_SANDBOX_URL" : "E2B_API_URL",
-		       strchr(host, ':') ? "[" : "", host, strchr(host, ':') ? "]" : "", port);
-	printf("export E2B_API_KEY=%s\n", shows_key ? server.key : "$TINYVM_API_KEY");
+	if (!strcmp(host, "0.0.0.0") || !strcmp(host, "::"))
+		snprintf(host, sizeof(host), "%s", *host == '0' ? "127.0.0.1" : "::1");
+	snprintf(url, sizeof(url), strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host,
+		 port);
+	server.url = url;
+}
+
+/* To `tinyvm web`, and to whoever started it. */
+static int announce(bool shows_key, struct error *err)
+{
+	AUTO_JSON json_t *address = json_pack(
+		"{sssi}", "url", server.web_url ? server.web_url : server.url, "pid", getpid());
+
+	if (stored_write(STORED_ADDRESS, ".json", address, false, err) < 0)
+		return -1;
+	printf("export E2B_API_URL='%s'\nexport E2B_SANDBOX_URL='%s'\nexport E2B_API_KEY=%s\n",
+	       server.url, server.url, shows_key ? server.key : "$TINYVM_API_KEY");
 	fflush(stdout);
+	return 0;
 }
 
 /* So that a mistake shows at the start, and not at the first request. */
@@ -218,10 +244,12 @@ static int run(int argc, char **argv, struct error *err)
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 	signal(SIGPIPE, SIG_IGN);
-	if (listen_fd < 0 || leases_load(err) < 0 || sandboxes_reconcile(err) < 0 ||
-	    http_start(listen_fd, err) < 0)
+	if (listen_fd < 0)
 		return -1;
-	print_variables(listen_fd, has_own_key);
+	find_url(listen_fd);
+	if (leases_load(err) < 0 || sandboxes_reconcile(err) < 0 ||
+	    http_start(listen_fd, err) < 0 || announce(has_own_key, err) < 0)
+		return -1;
 	/* All that matters is on disk, so any signal may end it. */
 	for (;;) {
 		sandboxes_expire();

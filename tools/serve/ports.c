@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include "common/io.h"
-#include "tools/serve/serve.h"
+#include "tools/serve/web/web.h"
 
 #define PIECE_BYTES (64 * KIB)
 
@@ -43,11 +43,16 @@ static enum MHD_Result copy_header(void *context, enum MHD_ValueKind kind, const
 				   const char *value)
 {
 	struct request *request = context;
+	const char *token = member_text(request->lease, "token");
 
 	(void)kind;
-	if (value && !stays_behind(name) && !strstr(value, server.key) &&
-	    !strstr(value, member_text(request->lease, "token")))
+	if (!value || stays_behind(name) || strstr(value, server.key) ||
+	    (token && strstr(value, token)))
+		return MHD_YES;
+	if (strcasecmp(name, "Cookie") != 0)
 		buf_printf(&request->out, "%s: %s\r\n", name, value);
+	else
+		cookies_put_others(value, &request->out);
 	return MHD_YES;
 }
 
@@ -168,7 +173,7 @@ static int fill_answer(struct request *request, struct error *err)
 }
 
 /* Each way has one piece under way at a time. The first end to close ends both. */
-static void relay(int fds[2], struct buf *toward[2])
+static void relay(int fds[2], struct buf *toward[2], const json_t *link)
 {
 	for (bool is_open = true; is_open;) {
 		struct pollfd polled[2];
@@ -180,7 +185,9 @@ static void relay(int fds[2], struct buf *toward[2])
 						    0};
 		for (int i = 0; i < 2; i++)
 			polled[i].fd = polled[i].events ? fds[i] : -1;
-		poll(polled, 2, -1);
+		poll(polled, 2, link ? LINK_CHECK_MS : -1);
+		if (link && !link_is_alive(link))
+			return;
 		for (int i = 0; i < 2; i++) {
 			if (polled[i].revents && !buf_size(toward[!i])) {
 				ssize_t got = buf_read(toward[!i], fds[i], PIECE_BYTES);
@@ -204,7 +211,7 @@ static void on_upgraded(void *context, struct MHD_Connection *connection, void *
 	buf_put(&to_guest, early, early_bytes);
 	if (io_set_nonblocking(client_fd) == 0 && io_set_nonblocking(forwarding->fd) == 0)
 		relay((int[]){client_fd, forwarding->fd},
-		      (struct buf *[]){&request->out, &to_guest});
+		      (struct buf *[]){&request->out, &to_guest}, request->link);
 	close_fd(&forwarding->fd);
 	MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
 }

@@ -9,13 +9,6 @@
 #define FROM_NOW_ON "1000000000000000000"
 #define MAX_LISTED 4096
 
-static void close_command(tinyvm_command **command)
-{
-	tinyvm_command_close(*command);
-}
-
-#define AUTO_COMMAND __attribute__((cleanup(close_command)))
-
 static void end_stream(void *state)
 {
 	close_command(state);

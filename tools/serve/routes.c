@@ -1,5 +1,5 @@
 /* The table of routes, and who may take each. */
-#include "tools/serve/serve.h"
+#include "tools/serve/web/web.h"
 
 struct route {
 	const char *method, *pattern;
@@ -94,6 +94,8 @@ static bool has_key(const struct request *request)
 
 static int route_api(struct request *request, struct error *err)
 {
+	if (check_origin(request, err) < 0)
+		return -1;
 	if (!strcmp(request->path, "/healthz")) {
 		request->finish = serve_health;
 		return 0;
@@ -114,8 +116,7 @@ static bool has_signature(const struct request *request, const json_t *lease)
 	AUTO_BUF struct buf text = {0};
 
 	if (!signature || !path || strcmp(request->path, "/files") != 0 ||
-	    (user && strchr(user, ':')) ||
-	    (until_s && strtoll(until_s, NULL, 10) < wall_ms() / 1000))
+	    (user && strchr(user, ':')))
 		return false;
 	buf_printf(&text, "%s:%s:%s:%s%s%s", path,
 		   strcmp(request->method, "GET") ? "write" : "read", user ? user : "",
@@ -123,17 +124,26 @@ static bool has_signature(const struct request *request, const json_t *lease)
 	return !text.failed && wire_is_signed(signature, (const char *)buf_data(&text));
 }
 
-static bool may_enter(const struct request *request)
+static int check_access(const struct request *request, struct error *err)
 {
 	const json_t *lease = request->lease;
+	const char *until_s = request_argument(request, "signature_expiration");
 
 	if (wire_is_secret(request_header(request, "X-Access-Token"), member_text(lease, "token")))
-		return true;
-	if (request->port == ENVD_PORT)
-		return has_signature(request, lease);
-	return member_is_true(json_object_get(lease, "network"), "allowPublicTraffic") ||
-	       wire_is_secret(request_header(request, "E2b-Traffic-Access-Token"),
-			      member_text(lease, "traffic_token"));
+		return 0;
+	if (request->port != ENVD_PORT) {
+		if (member_is_true(json_object_get(lease, "network"), "allowPublicTraffic") ||
+		    wire_is_secret(request_header(request, "E2b-Traffic-Access-Token"),
+				   member_text(lease, "traffic_token")))
+			return 0;
+		return error_set(err, EPERM, "the sandbox's traffic token is missing or wrong");
+	}
+	if (!has_signature(request, lease))
+		return error_set(err, EKEYREJECTED,
+				 "the sandbox's token or signature is missing or wrong");
+	if (until_s && strtoll(until_s, NULL, 10) < wall_ms() / 1000)
+		return error_set(err, EKEYREJECTED, "signature is already expired");
+	return 0;
 }
 
 static int route_sandbox(struct request *request, struct error *err)
@@ -143,11 +153,8 @@ static int route_sandbox(struct request *request, struct error *err)
 		request->port == ENVD_PORT ? find_route(request, sandbox_routes) : &port;
 
 	request->dialect = MAX(route->dialect, DIALECT_PLAIN);
-	if (!(request->lease = lease_find(request->name, err)))
+	if (!(request->lease = lease_find(request->name, err)) || check_access(request, err) < 0)
 		return -1;
-	if (!may_enter(request))
-		return error_set(err, request->port == ENVD_PORT ? EKEYREJECTED : EPERM,
-				 "the sandbox's token or signature is missing, wrong or expired");
 	if (member_is_true(request->lease, "is_paused") && sandbox_wake(request->name, err) < 0)
 		return -1;
 	if (!(request->vm = tinyvm_open_in(server.tenant_context, request->name, err)))
@@ -178,13 +185,17 @@ int route_request(struct request *request, struct error *err)
 	const char *host = request_header(request, "Host");
 	unsigned long number = port ? strtoul(port, NULL, 10) : ENVD_PORT;
 
+	if (host && address_is_preview(host))
+		return route_preview(request, err);
 	if (!number || number > UINT16_MAX)
 		return error_set(err, EINVAL, "E2b-Sandbox-Port is no port");
-	request->port = (uint16_t)number;
+	if (!id && host && wire_read_host(host, &request->port, request->name))
+		return route_sandbox(request, err);
 	if (id)
 		snprintf(request->name, NAME_BYTES, "%s", id);
-	else if (!(host && wire_read_host(host, &request->port, request->name)) &&
-		 !find_signer(request))
-		return route_api(request, err);
+	else if (!find_signer(request))
+		return page_has_path(request->path) ? route_page(request, err)
+						    : route_api(request, err);
+	request->port = (uint16_t)number;
 	return route_sandbox(request, err);
 }

@@ -1,5 +1,5 @@
 /*
- * tinyvm-serve: E2B's API over HTTP, and the map of its files.
+ * tinyvm-serve: E2B's API over HTTP, and the map of its files. web/web.h has the page's.
  *
  * Each connection has a thread, so a handler may block. A sandbox is an ordinary detached one, and
  * what only E2B knows of it is in its lease, a JSON file. A client's settings and rules go through
@@ -10,10 +10,10 @@
 #include <microhttpd.h>
 #include <sys/socket.h>
 
-#include "tools/serve/wire.h"
+#include "tools/serve/stored.h"
 
 /* Clients choose their features by it. */
-#define ENVD_VERSION "0.5.7"
+#define ENVD_VERSION "0.6.4"
 /* The port by which clients mean the calls on processes and files. */
 #define ENVD_PORT 49983
 #define MAX_BODY_BYTES (4 * MIB)
@@ -25,7 +25,8 @@ struct server {
 	uint64_t max_sandboxes, max_memory_mib, max_connections, max_upload_bytes;
 	tinyvm_context *tenant_context;
 	tinyvm_config *policy;
-	int directory_fd;
+	/* The address that it listens at, and the two that a proxy gives it, which may be NULL. */
+	const char *url, *web_url, *preview_url;
 };
 
 extern struct server server;
@@ -39,6 +40,7 @@ typedef int handler_fn(struct request *request, struct error *err);
 
 enum dialect {
 	DIALECT_API,	/* about sandboxes, with the server's key */
+	DIALECT_PAGE,	/* from the web page, with a link's token */
 	DIALECT_PLAIN,	/* to a sandbox, with its token */
 	DIALECT_UNARY,	/* the same, in the Connect protocol */
 	DIALECT_STREAM, /* the same, in envelopes */
@@ -51,7 +53,8 @@ struct request {
 	char name[NAME_BYTES]; /* the sandbox or snapshot that it is about */
 	uint16_t port;
 	enum dialect dialect;
-	json_t *lease, *body;
+	bool is_preview;
+	json_t *lease, *link, *body;
 	tinyvm *vm;
 
 	/* Without `take`, the body is JSON, and is in `body` when `finish` is called. */
@@ -90,6 +93,9 @@ int reply(struct request *request, unsigned status, struct MHD_Response *respons
 /* Takes the body. */
 int reply_json(struct request *request, unsigned status, json_t *body, struct error *err);
 int reply_empty(struct request *request, struct error *err);
+/* Copies the data. */
+int reply_bytes(struct request *request, unsigned status, const char *type, const void *data,
+		size_t size_bytes, struct error *err);
 /* `type` may be NULL, and the size MHD_SIZE_UNKNOWN. */
 int reply_stream(struct request *request, unsigned status, const char *type, uint64_t size_bytes,
 		 handler_fn *fill, struct error *err);
@@ -124,18 +130,6 @@ void lease_drop(const char *id);
 json_t *lease_hold(const char *id, bool waits, struct error *err);
 void lease_let_go(json_t **lease);
 #define AUTO_HELD __attribute__((cleanup(lease_let_go)))
-/* Files of the server's directory. */
-json_t *stored_read(const char *name, const char *suffix, struct error *err);
-int stored_write(const char *name, const char *suffix, const json_t *value, bool syncs,
-		 struct error *err);
-void stored_remove(const char *name, const char *suffix);
-/* A prefix and random hex digits. */
-json_t *random_text(const char *prefix, size_t random_bytes);
-
-static inline int64_t wall_ms(void)
-{
-	return (int64_t)(clock_ns(CLOCK_REALTIME) / NS_PER_MS);
-}
 
 /* create.c */
 handler_fn serve_create, serve_fork;
@@ -148,6 +142,8 @@ bool sandbox_is_running(tinyvm *vm);
 int sandbox_replace_rules(const json_t *lease, const json_t *rules, struct error *err);
 /* For a request to a paused sandbox. Fails with ESRCH unless its lease lets traffic resume it. */
 int sandbox_wake(const char *id, struct error *err);
+/* For one that someone starts by hand, whose deadline would otherwise be long past. */
+int sandbox_resume(const char *id, struct error *err);
 /* Makes the leases agree with the sandboxes, after a time without a server. */
 int sandboxes_reconcile(struct error *err);
 void sandboxes_expire(void);

@@ -153,6 +153,14 @@ static int finish_upload(struct request *request, struct error *err)
 	return reply_json(request, MHD_HTTP_OK, json_incref(upload->written), err);
 }
 
+static enum MHD_Result find_metadata(void *is_found, enum MHD_ValueKind kind, const char *name,
+				     const char *value)
+{
+	(void)kind, (void)value;
+	*(bool *)is_found |= !strncasecmp(name, "X-Metadata-", strlen("X-Metadata-"));
+	return MHD_YES;
+}
+
 int begin_upload(struct request *request, struct error *err)
 {
 	struct upload *upload = request_keep(request, sizeof(*upload), end_upload, err);
@@ -165,7 +173,12 @@ int begin_upload(struct request *request, struct error *err)
 	if (!upload || account_open_for_file(request, &upload->account, err) < 0)
 		return -1;
 	const char *length = request_header(request, "Content-Length");
+	bool has_metadata = false;
 
+	MHD_get_connection_values(request->connection, MHD_HEADER_KIND, find_metadata,
+				  &has_metadata);
+	if (has_metadata)
+		return error_set(err, ENOSYS, "a file's metadata is not implemented");
 	/* Before the file is emptied. */
 	if (length && strtoull(length, NULL, 10) > server.max_upload_bytes)
 		return error_set(err, EMSGSIZE,

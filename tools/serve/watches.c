@@ -13,23 +13,47 @@ struct watcher {
 	json_t *id; /* NULL if the slot is free */
 	tinyvm *vm;
 	tinyvm_watch *watch;
+	json_t *directory; /* only if the client wants each event's entry */
 	uint64_t polled_ns;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct watcher watchers[MAX_WATCHERS];
 
-static tinyvm_watch *open_watch(struct request *request, struct error *err)
+static int open_watch(struct request *request, struct watcher *watcher, struct error *err)
 {
 	AUTO_ACCOUNT struct account account = {0};
 
 	if (account_open(request, NULL, &account, err) < 0)
-		return NULL;
+		return -1;
 	AUTO_FREE char *path =
 		account_path(request, &account, member_text(request->body, "path"), err);
 	unsigned flags = member_is_true(request->body, "recursive") ? TINYVM_FILE_RECURSIVE : 0;
 
-	return path ? tinyvm_file_watch(request->vm, path, flags, account.config, err) : NULL;
+	if (!path ||
+	    !(watcher->watch = tinyvm_file_watch(request->vm, path, flags, account.config, err)))
+		return -1;
+	if (member_is_true(request->body, "includeEntry"))
+		watcher->directory = json_of_text(path);
+	return 0;
+}
+
+/* Of a file that is still there. */
+static void add_entry(struct request *request, const json_t *directory, json_t *event)
+{
+	AUTO_ACCOUNT struct account account = {0};
+	struct error ignored;
+
+	if (!directory || account_open(request, NULL, &account, &ignored) < 0)
+		return;
+	AUTO_JSON json_t *joined =
+		json_sprintf("%s/%s", json_string_value(directory), member_text(event, "name"));
+	AUTO_FREE char *path = account_path(request, &account, json_string_value(joined), &ignored);
+	AUTO_FREE tinyvm_file_info *file =
+		path ? tinyvm_file_stat(request->vm, path, 0, account.config, &ignored) : NULL;
+
+	if (file)
+		json_object_set_new(event, "entry", account_entry(request, &account, path, file));
 }
 
 /* 1 and *event, or 0 if none is waiting. */
@@ -53,19 +77,28 @@ static int next_event(tinyvm_watch *watch, json_t **event, struct error *err)
 	return 1;
 }
 
-static void end_stream(void *state)
+static void clear(void *state)
 {
-	tinyvm_watch_close(*(tinyvm_watch **)state);
+	struct watcher *watcher = state;
+
+	tinyvm_watch_close(watcher->watch);
+	tinyvm_close(watcher->vm);
+	json_decref(watcher->id);
+	json_decref(watcher->directory);
+	*watcher = (struct watcher){0};
 }
 
 static int fill_changes(struct request *request, struct error *err)
 {
-	tinyvm_watch *watch = *(tinyvm_watch **)request->state;
+	const struct watcher *watcher = request->state;
+	tinyvm_watch *watch = watcher->watch;
 	json_t *event = NULL;
 	int found = next_event(watch, &event, err);
 
-	if (found > 0)
+	if (found > 0) {
+		add_entry(request, watcher->directory, event);
 		wire_put_envelope(&request->out, false, json_pack("{so}", "filesystem", event));
+	}
 	if (!found && !(found = request_wait(request, tinyvm_watch_fd(watch), POLLIN, err)))
 		wire_put_envelope(&request->out, false, json_pack("{s{}}", "keepalive"));
 	return found < 0 ? -1 : 0;
@@ -73,21 +106,13 @@ static int fill_changes(struct request *request, struct error *err)
 
 int serve_watch(struct request *request, struct error *err)
 {
-	tinyvm_watch **watch = request_keep(request, sizeof(tinyvm_watch *), end_stream, err);
+	struct watcher *watcher = request_keep(request, sizeof(*watcher), clear, err);
 
-	if (!watch || !(*watch = open_watch(request, err)))
+	if (!watcher || open_watch(request, watcher, err) < 0)
 		return -1;
 	wire_put_envelope(&request->out, false, json_pack("{s{}}", "start"));
 	return reply_stream(request, MHD_HTTP_OK, "application/connect+json", MHD_SIZE_UNKNOWN,
 			    fill_changes, err);
-}
-
-static void clear(struct watcher *watcher)
-{
-	tinyvm_watch_close(watcher->watch);
-	tinyvm_close(watcher->vm);
-	json_decref(watcher->id);
-	*watcher = (struct watcher){0};
 }
 
 static struct watcher *find_room(void)
@@ -109,22 +134,23 @@ static struct watcher *find_room(void)
 
 int serve_watcher_create(struct request *request, struct error *err)
 {
-	tinyvm_watch *watch = open_watch(request, err);
+	struct watcher made = {0};
 	AUTO_JSON json_t *id = random_text("w", 8);
 
-	if (!watch)
+	if (open_watch(request, &made, err) < 0)
 		return -1;
 	pthread_mutex_lock(&lock);
 	struct watcher *watcher = id ? find_room() : NULL;
 
 	if (watcher) {
-		*watcher = (struct watcher){json_incref(id), request->vm, watch, now_ns()};
+		*watcher = (struct watcher){json_incref(id), request->vm, made.watch,
+					    made.directory, now_ns()};
 		request->vm = NULL;
 	}
 	pthread_mutex_unlock(&lock);
 	if (watcher)
 		return reply_json(request, MHD_HTTP_OK, json_pack("{sO}", "watcherId", id), err);
-	tinyvm_watch_close(watch);
+	clear(&made);
 	return error_set(err, EAGAIN, "there are %d watchers already", MAX_WATCHERS);
 }
 
@@ -151,9 +177,13 @@ int serve_watcher_read(struct request *request, struct error *err)
 	while (watcher && json_array_size(events) < MAX_EVENTS &&
 	       (found = next_event(watcher->watch, &event, err)) > 0)
 		json_array_append_new(events, event);
+	AUTO_JSON json_t *directory = watcher ? json_incref(watcher->directory) : NULL;
+
 	if (watcher)
 		watcher->polled_ns = now_ns();
 	pthread_mutex_unlock(&lock);
+	for (size_t i = 0; i < json_array_size(events); i++)
+		add_entry(request, directory, json_array_get(events, i));
 	if (found < 0 && (!json_array_size(events) || err->code == EOVERFLOW))
 		return -1;
 	return reply_json(request, MHD_HTTP_OK, json_pack("{sO}", "events", events), err);

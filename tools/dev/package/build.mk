@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 MAN := $(BUILD)/share/man
 COMPLETION := $(BUILD)/share/bash-completion/completions/tinyvm
 NOTICES := $(BUILD)/share/doc/tinyvm/NOTICES
-PAGES := $(patsubst docs/%,$(BUILD)/share/doc/tinyvm/%,$(wildcard docs/*.md docs/*.svg))
+PAGES := $(patsubst docs/%,$(BUILD)/share/doc/tinyvm/%,$(wildcard docs/*.md docs/*.svg docs/*.png))
 # The manual comes from running the command, which a cross build cannot do.
 ifndef CROSS
 PRODUCTS += $(MAN)/man1/tinyvm.1 $(MAN)/man1/tinyvm-lab.1 $(MAN)/man3/libtinyvm.3 $(COMPLETION) \
@@ -54,7 +54,7 @@ install: all
 uninstall:
 	@tools/dev/package/install.sh uninstall
 
-deb: all
+deb: all web
 	@tools/dev/package/deb.sh $(BUILD) $(VERSION)
 
 DIST := $(BUILD)/tinyvm-$(VERSION)-$(ARCH).tar.xz
@@ -70,10 +70,10 @@ $(OBJ)/dist/libtinyvm.so: $(LIBRARY_OBJECTS) $(OBJ)/common.a sandbox/tinyvm.map
 
 dist:
 	@tools/dev/build/packages.sh $(PACKAGE_GROUPS) dist
-	@+$(SUBMAKE) all $(DIST_PARTS)
+	@+$(SUBMAKE) all web $(DIST_PARTS)
 	@tools/dev/package/dist.sh $(BUILD) $(DIST_PARTS) $(DIST)
 
 # `make reference` brings docs/command.md up to date with the option table. A test checks that it is.
 .PHONY: reference
-reference: $(BIN)/tinyvm $(LIBEXEC)/tinyvm-bench
+reference: $(BIN)/tinyvm $(addprefix $(LIBEXEC)/tinyvm-,bench serve web)
 	@tools/dev/package/reference.sh $< docs/command.md >$(OBJ)/command.md && cp $(OBJ)/command.md docs

@@ -63,4 +63,7 @@ keep_text LGPL-2.1 /usr/share/common-licenses/LGPL-2.1 /usr/share/licenses/{spdx
 		https://github.com/benhoyt/inih /usr/include/ini.h
 	notice Jansson MIT 'bin/tinyvm, lib/libtinyvm.a and libexec/tinyvm' \
 		https://github.com/akheron/jansson /usr/include/jansson.h
+	printf '\n%s\n' 'xterm.js and its fit addon'
+	printf '  %s\n' 'Licence: MIT, in share/tinyvm/page/xterm.LICENSE' 'In: share/tinyvm/page, if the page was built' \
+		'Upstream: https://github.com/xtermjs/xterm.js'
 } >"$output/NOTICES"
