@@ -68,6 +68,7 @@ offers() (
 }
 
 @test "bash completes commands, options and sandboxes" {
+	# shellcheck disable=SC2030 # each test has its own
 	export TINYVM_HOME=$BATS_TEST_TMPDIR
 	mkdir -p "$TINYVM_HOME"/sandboxes/{one,two}
 	touch "$TINYVM_HOME"/sandboxes/{one,two}/settings
@@ -95,6 +96,7 @@ offers() (
 }
 
 @test "the packages have the web page, and a build without it says how to get it" {
+	# shellcheck disable=SC2031 # each test has its own
 	export TINYVM_HOME=$BATS_TEST_TMPDIR/home
 	run -125 "$INSTALLED/bin/tinyvm" web --no-browser
 	[[ $output = *'make web'* ]]
