@@ -141,7 +141,8 @@ class FirecrackerFile(Case):
         machine = self.spawn("boot", "--cpus", "2", "--firecracker-config", "files/vm.json", preexec_fn=host.enter,
                              launcher=("env", "-C", self.scratch))
         with listener.accept()[0] as call:
-            self.assertEqual(call.recv(100), b"hello\n")
+            # To its end: a guest that shuts down a socket after its peer has closed it then reads ENOTCONN.
+            self.assertEqual(call.makefile("rb").read(), b"hello\n")
         self.assertEqual([machine.stdout.readline().strip() for _ in range(4)],
                          [b"2", b"06:00:ac:10:00:02", b"1", b"listening"])
         client.connect(path)
