@@ -79,14 +79,14 @@ static int set_limit(struct confine_limit limit, struct error *err)
 }
 
 /* The bounding set can stay: under no_new_privs not even root regains anything from it. */
-static int drop_privileges(struct error *err)
+static int drop_privileges(uint32_t kept, struct error *err)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{kept, kept, 0}};
 
 	/* Unlike RLIMIT_CORE, PR_SET_DUMPABLE also stops a core that is piped to a program. */
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) < 0 ||
-	    syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) < 0)
+	    syscall(SYS_capset, &header, sets) < 0 || prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) < 0)
 		return error_sys(err, "cannot drop privileges");
 	return 0;
 }
@@ -190,7 +190,8 @@ int confine(const struct confinement *confinement, struct error *err)
 	/* To grow or trim a thread's own arena, glibc opens files in /sys and /proc. */
 	mallopt(M_ARENA_MAX, 1);
 	/* Paths come before the limits, which may leave no descriptor to open them with. */
-	if (drop_privileges(err) < 0 || apply_landlock(confinement, err) < 0 ||
+	if (drop_privileges(confinement->capabilities, err) < 0 ||
+	    apply_landlock(confinement, err) < 0 ||
 	    set_limit((struct confine_limit){RLIMIT_CORE, 0}, err) < 0)
 		return -1;
 	for (size_t i = 0; i < confinement->limit_count; i++) {

@@ -43,6 +43,7 @@ struct confinement {
 	const struct confine_limit *limits;
 	size_t limit_count;
 	bool may_connect_tcp;
+	uint32_t capabilities; /* a bit for each that it keeps */
 };
 
 /*

@@ -4,9 +4,9 @@
  * The keeper makes a SOCK_STREAM socket pair, gives one end to the device, and starts
  *
  *	tinyvm-fs [--share PATH | --share-ro PATH | --share-project PATH | --share-open PATH |
- *		   --hide PATTERN | --shadow PATTERN | --protect PATTERN | --unprotect PATTERN |
- *		   --handover FD | --shadows FD | --checkpoint FD | --checkpoint-bytes N |
- *		   --changes FD]...
+ *		   --share-true PATH | --hide PATTERN | --shadow PATTERN | --protect PATTERN |
+ *		   --unprotect PATTERN | --handover FD | --shadows FD | --checkpoint FD |
+ *		   --checkpoint-bytes N | --changes FD]...
  *
  * with each option and its value as two arguments. The other end, in blocking mode, is
  * FS_SOCKET_FD. Share N, counted from 0 in the order of the arguments, is the directory open on
@@ -22,6 +22,7 @@
  * unprotect pattern that matches wins, so pass --unprotect last. In a --share-project the defaults
  * are shadows, and changes are saved in the checkpoint's file. A --share-open has no defaults.
  * Shadows are kept in the directory of --shadows, beneath the share's own path.
+ * A --share-true is a --share-open with the host's true owners. It needs root, and stands alone.
  *
  * To the SOCK_SEQPACKET socket of --changes, the server sends the paths that the host has changed,
  * as strings of the form N/PATH. The keeper passes each message on to init unread.

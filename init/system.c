@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include "common/io.h"
+#include "common/mount_api.h"
 #include "init/init.h"
 
 #define NEW_ROOT "/root"
@@ -17,10 +18,6 @@
 #define OWN_NAME_LINE "\n127.0.1.1 "
 #define SAFE (MS_NOSUID | MS_NODEV)
 
-/* From linux/mount.h, which clashes with sys/mount.h. */
-#define TREE_CLONE 1
-#define FROM_EMPTY_PATH 4
-#define TO_LINKS_TARGET 0x10
 /* From linux/ext4.h, which is too new. */
 #define EXT4_RESIZE _IOW('f', 16, uint64_t)
 
@@ -137,7 +134,7 @@ static int move_mounts_to_root(struct error *err)
 
 		mkdir(mounts[i].path, 0755);
 		if (syscall(SYS_move_mount, fd, "", AT_FDCWD, mounts[i].path,
-			    FROM_EMPTY_PATH | TO_LINKS_TARGET) < 0 &&
+			    TREE_FROM_EMPTY_PATH | TREE_TO_LINKS_TARGET) < 0 &&
 		    mounts[i].kernel_option)
 			return error_sys(err, "the guest cannot mount %s", mounts[i].path);
 	}
@@ -186,7 +183,7 @@ static int cover_etc_file(const char *name, const struct buf *text, struct error
 		return error_sys(err, "the guest cannot write %s", ours);
 	AUTO_CLOSE int tree = (int)syscall(SYS_open_tree, AT_FDCWD, ours, TREE_CLONE | O_CLOEXEC);
 
-	if (syscall(SYS_move_mount, tree, "", AT_FDCWD, theirs, FROM_EMPTY_PATH) < 0)
+	if (syscall(SYS_move_mount, tree, "", AT_FDCWD, theirs, TREE_FROM_EMPTY_PATH) < 0)
 		return error_sys(err, "the guest cannot set up %s", theirs);
 	return 0;
 }

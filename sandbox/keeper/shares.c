@@ -92,10 +92,16 @@ static int add_share(struct buf *words, const char *text, struct error *err)
 		return error_set(err, EINVAL, "%s is tinyvm's own, and cannot be shared", path);
 	if (share_check_links(text, keeper.spec.shares, err) < 0)
 		return -1;
-	buf_put_string(words, share.read_only ? "--share-ro"
-			      : is_project    ? "--share-project"
-			      : is_own	      ? "--share-open"
-					      : "--share");
+	if (keeper.spec.true_owners && (geteuid() || keeper.spec.shares.count > 1 ||
+					share.read_only || is_project || keeper.spec.shadow.count))
+		return error_set(
+			err, EINVAL,
+			"--true-owners needs root, and one writable --share that is no project and has no shadows");
+	buf_put_string(words, keeper.spec.true_owners ? "--share-true"
+			      : share.read_only	      ? "--share-ro"
+			      : is_project	      ? "--share-project"
+			      : is_own		      ? "--share-open"
+						      : "--share");
 	has_project |= is_project;
 	buf_put_string(words, path);
 	guard_own_files(words, path);
@@ -153,7 +159,9 @@ static int add_own_files(struct error *err)
 {
 	char number[24];
 
-	if (add_descriptor("--handover", memfd_create("handover", MFD_CLOEXEC)) < 0)
+	/* A server inside a chroot cannot see that its directory was replaced. */
+	if (!keeper.spec.true_owners &&
+	    add_descriptor("--handover", memfd_create("handover", MFD_CLOEXEC)) < 0)
 		return error_sys(err, "cannot start " FS_PROGRAM);
 	if (add_descriptor("--changes", project_open_changes(err)) < 0 ||
 	    ((has_project || keeper.spec.shadow.count) &&

@@ -33,7 +33,7 @@ struct spec {
 	uint64_t cpus, memory_bytes, disk_bytes, boot_timeout_ms, idle_pause_ms, vsock_cid;
 	uint64_t start_mode; /* an enum start_mode */
 	struct texts disks, shares, hide, shadow, protect, unprotect, labels;
-	bool rm, guest_pause;
+	bool rm, guest_pause, true_owners;
 
 	/* Its limits; each is 0 if there is none. */
 	uint64_t lifetime_ms, disk_quota_bytes, disk_rate, disk_iops, net_rate, cpu_percent;

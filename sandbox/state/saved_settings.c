@@ -38,7 +38,7 @@ int saved_settings_check(const tinyvm_config *saved, const tinyvm_config *wanted
 		SETTING(cmdline),     SETTING(disks),	     SETTING(net),
 		SETTING(ip),	      SETTING(gateway),	     SETTING(dns),
 		SETTING(guest_pause), SETTING(disk_bytes),   SETTING(replace_cmdline),
-		SETTING(initrd),      SETTING(modules)};
+		SETTING(initrd),      SETTING(modules),	     SETTING(true_owners)};
 	AUTO_SPEC struct spec before = {0}, after = {0};
 
 	if (spec_parse(&before, saved, err) < 0 || spec_parse(&after, wanted, err) < 0)

@@ -6,6 +6,7 @@
 #include "services/fs/cache.h"
 #include "services/fs/endpoints.h"
 #include "services/fs/handles.h"
+#include "services/fs/owners.h"
 #include "services/fs/place.h"
 #include "services/fs/recorder.h"
 #include "services/fs/shadows.h"
@@ -22,6 +23,7 @@ static struct fuse_attr_out describe(struct fs_request *request, struct fs_node 
 				     const struct stat *st)
 {
 	uint64_t lease_ns = fs_cache_lease_attrs(request, node, st);
+	bool is_true = request->server->has_true_owners;
 
 	return (struct fuse_attr_out){
 		.attr_valid = lease_ns / NS_PER_S,
@@ -37,8 +39,8 @@ static struct fuse_attr_out describe(struct fs_request *request, struct fs_node 
 		.attr.ctimensec = (uint32_t)st->st_ctim.tv_nsec,
 		.attr.mode = st->st_mode,
 		.attr.nlink = (uint32_t)st->st_nlink,
-		.attr.uid = request->header.uid,
-		.attr.gid = request->header.gid,
+		.attr.uid = is_true ? st->st_uid : request->header.uid,
+		.attr.gid = is_true ? st->st_gid : request->header.gid,
 		/* Programs size their buffers by this, and each write is a round trip. */
 		.attr.blksize = 64 * KIB,
 	};
@@ -227,7 +229,9 @@ static int set_times(const struct fuse_setattr_in *in, int fd)
 
 static int set_mode(struct fs_request *request, int fd)
 {
-	mode_t mode = fs_safe_mode(request->node->type, request->in.setattr.mode);
+	uint32_t wanted = request->in.setattr.mode;
+	mode_t mode = request->server->has_true_owners ? wanted & ALLPERMS
+						       : fs_safe_mode(request->node->type, wanted);
 
 	if (S_ISLNK(request->node->type))
 		return -EOPNOTSUPP;
@@ -236,14 +240,15 @@ static int set_mode(struct fs_request *request, int fd)
 	return fs_chmod(request->server, fd, mode);
 }
 
-/* A new owner is accepted and dropped: files stay the host user's, and tar and cp -a succeed. */
+/* Without true owners a new one is dropped: files stay the host user's, and tar and cp -a succeed.
+ */
 static int set_attrs(struct fs_request *request, int fd)
 {
 	const struct fuse_setattr_in *in = &request->in.setattr;
 	struct stat st;
-	int result = 0;
+	int result = fs_owners_change(request, fd);
 
-	if (in->valid & FATTR_SIZE)
+	if (result == 0 && in->valid & FATTR_SIZE)
 		result = set_size(request, fd);
 	if (result == 0 && in->valid & FATTR_MODE)
 		result = set_mode(request, fd);
@@ -257,7 +262,9 @@ static int set_attrs(struct fs_request *request, int fd)
 int fs_op_setattr(struct fs_request *request)
 {
 	const struct fs_handle *handle = usable_handle(request->node);
-	uint32_t effective = FATTR_SIZE | FATTR_MODE | FATTR_ATIME | FATTR_MTIME;
+	bool is_true = request->server->has_true_owners;
+	uint32_t effective = FATTR_SIZE | FATTR_MODE | FATTR_ATIME | FATTR_MTIME |
+			     (is_true ? FATTR_UID | FATTR_GID | FATTR_KILL_SUIDGID : 0);
 	AUTO_CLOSE int fd = -1;
 	struct fs_place place;
 	struct stat st;
@@ -281,7 +288,9 @@ int fs_op_setattr(struct fs_request *request)
 		fd = fs_shadow_copy_up(&place, request->node) ?: fs_place_open(&place, O_PATH, 0);
 		result = MIN(fd, 0);
 	}
-	request->in.setattr.mode = fs_place_mode(&place, st.st_mode, request->in.setattr.mode);
+	if (!is_true)
+		request->in.setattr.mode =
+			fs_place_mode(&place, st.st_mode, request->in.setattr.mode);
 	handle = usable_handle(request->node);
 	return result ?: fs_record(&place) ?: set_attrs(request, handle ? handle->fd : fd);
 }

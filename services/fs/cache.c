@@ -70,7 +70,11 @@ void fs_cache_note_name(struct fs_node *node)
 
 uint64_t fs_cache_lease_name(const struct fs_request *request)
 {
-	return request->header.uid == request->server->callers.caching_uid ? FS_CACHE_NS : 0;
+	const struct fs_server *server = request->server;
+
+	return server->has_true_owners || request->header.uid == server->callers.caching_uid
+		       ? FS_CACHE_NS
+		       : 0;
 }
 
 uint64_t fs_cache_lease_attrs(const struct fs_request *request, struct fs_node *node,
@@ -83,7 +87,7 @@ uint64_t fs_cache_lease_attrs(const struct fs_request *request, struct fs_node *
 	/* The guest does not know that a change through one hard link shows through the others. */
 	if (st->st_nlink > 1 && !S_ISDIR(st->st_mode) && just_changed(st))
 		lease_ns = 0;
-	if (lease_ns && node->git_checks_owner)
+	if (lease_ns && node->git_checks_owner && !request->server->has_true_owners)
 		lease_ns =
 			request->server->callers.streak < SHORT_LEASE_STREAK ? 0 : SHORT_LEASE_NS;
 	node->attr_stamp = lease_ns ? attr_stamp(st) : 0;
@@ -134,7 +138,8 @@ int fs_cache_open(struct fs_request *request, const struct stat *st)
 		node->bounced_pid = request->header.pid;
 		return -ESTALE;
 	}
-	outwait_other_users(request);
+	if (!request->server->has_true_owners)
+		outwait_other_users(request);
 	node->data_stamp = data_stamp(st);
 	return cached && cached == node->data_stamp ? FOPEN_KEEP_CACHE : 0;
 }

@@ -4,6 +4,7 @@
 
 #include "services/fs/cache.h"
 #include "services/fs/handles.h"
+#include "services/fs/owners.h"
 #include "services/fs/place.h"
 #include "services/fs/recorder.h"
 #include "services/fs/shadows.h"
@@ -81,6 +82,8 @@ int fs_op_open(struct fs_request *request)
 		node->data_stamp = 0;
 		return fd;
 	}
+	if (flags & O_TRUNC && request->in.open.open_flags & FUSE_OPEN_KILL_SUIDGID)
+		fs_owners_drop_set_id(server, fd);
 	handle = fs_handle_add(server, node, &fd, &st, verdict);
 	if (!handle)
 		return -ENOMEM;
@@ -113,6 +116,10 @@ int fs_op_create(struct fs_request *request)
 		return fd;
 	if (fstat(fd, &st) < 0)
 		return -errno;
+	int result = fs_owners_claim(request, &st);
+
+	if (result < 0)
+		return result;
 	node = fs_enter(request, request->name, &st, &entry);
 	if (!node)
 		return -ENFILE;
@@ -151,6 +158,8 @@ int fs_op_write(struct fs_request *request)
 	if (request->handle->change_verdict < 0)
 		return request->handle->change_verdict;
 	fs_cache_note_write(request->handle->node);
+	if (in->write_flags & FUSE_WRITE_KILL_SUIDGID)
+		fs_owners_drop_set_id(request->server, request->handle->fd);
 	size = pwritev2(request->handle->fd, &data, 1, (off_t)in->offset, append ? RWF_APPEND : 0);
 	if (size < 0)
 		return -errno;

@@ -185,7 +185,7 @@ void fs_host_changes_watch(struct fs_server *server, struct fs_node *node)
 		return;
 	AUTO_CLOSE int fd = fs_place_open(&place, O_PATH | O_DIRECTORY, 0);
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	snprintf(path, sizeof(path), "%s%d", server->has_true_owners ? "" : "/proc/self/fd/", fd);
 	int watch = inotify_add_watch(changes->inotify_fd, path, WATCHED_EVENTS);
 
 	if (watch < 0 || watch >= MAX_WATCHES_EVER)

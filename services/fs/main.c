@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "services/fs/jail.h"
 #include "services/fs/options.h"
 #include "services/fs/serve.h"
 #include "services/fs/syscalls.h"
@@ -34,6 +35,8 @@ static int confine_to_shares(struct fs_server *server, struct error *err)
 	if (server->shadows_fd >= 0)
 		paths[confinement.path_count++] =
 			(struct confine_path){.fd = server->shadows_fd, .writable = true};
+	if (server->has_true_owners && fs_jail_enter(server, &confinement, err) < 0)
+		return -1;
 	return confine(&confinement, err);
 }
 

@@ -3,6 +3,7 @@
 
 #include "services/fs/endpoints.h"
 #include "services/fs/handles.h"
+#include "services/fs/owners.h"
 #include "services/fs/place.h"
 #include "services/fs/recorder.h"
 #include "services/fs/request.h"
@@ -30,7 +31,7 @@ static int reply_made(struct fs_request *request, int dir_fd, int syscall_result
 	if (syscall_result < 0 || fstatat(dir_fd, request->name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return -errno;
 	fs_endpoint_note_new(request->server, &st);
-	return fs_reply_entry(request, &st);
+	return fs_owners_claim(request, &st) ?: fs_reply_entry(request, &st);
 }
 
 int fs_op_mknod(struct fs_request *request)

@@ -8,10 +8,9 @@ static const struct share_option {
 	bool read_only;
 	enum fs_guards guards;
 } share_options[] = {
-	{"--share", false, FS_GUARDS_PROTECT},
-	{"--share-ro", true, FS_GUARDS_PROTECT},
-	{"--share-project", false, FS_GUARDS_SHADOW},
-	{"--share-open", false, FS_GUARDS_OFF},
+	{"--share", false, FS_GUARDS_PROTECT},	      {"--share-ro", true, FS_GUARDS_PROTECT},
+	{"--share-project", false, FS_GUARDS_SHADOW}, {"--share-open", false, FS_GUARDS_OFF},
+	{"--share-true", false, FS_GUARDS_OFF},
 };
 
 static const struct share_option *find_share_option(const char *option)
@@ -23,7 +22,6 @@ static const struct share_option *find_share_option(const char *option)
 	return NULL;
 }
 
-/* Where the descriptor that this option gives is kept, or NULL. */
 /* False if the option names none. */
 static bool take_descriptor(struct fs_server *server, const char *option, const char *value)
 {
@@ -87,6 +85,7 @@ int fs_options_apply(struct fs_server *server, char *const *arguments, int first
 	for (char *const *pair = arguments; pair[0]; pair += 2) {
 		const struct share_option *share = find_share_option(pair[0]);
 
+		server->has_true_owners |= !strcmp(pair[0], "--share-true");
 		if (share && fs_server_add_share(server, fd++, pair[1], share->read_only,
 						 share->guards, err) < 0)
 			return -1;

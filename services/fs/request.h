@@ -34,6 +34,8 @@ struct fs_request {
 		struct fuse_fsync_in fsync;
 		struct fuse_fallocate_in fallocate;
 		struct fuse_lseek_in lseek;
+		struct fuse_getxattr_in getxattr;
+		struct fuse_setxattr_in setxattr;
 		uint64_t fh; /* comes first in the requests that work on a handle alone */
 	} in;
 	const char *name; /* one checked name, if the operation takes any */

@@ -7,6 +7,7 @@
 
 #include "services/fs/cache.h"
 #include "services/fs/handles.h"
+#include "services/fs/owners.h"
 #include "services/fs/place.h"
 #include "services/fs/recorder.h"
 #include "services/fs/shadows.h"
@@ -195,7 +196,7 @@ enum {
 #define IN(name) sizeof(struct fuse_##name##_in)
 #define OUT(name) sizeof(struct fuse_##name##_out)
 
-/* The rest get ENOSYS, after which the guest stops asking: flush and xattrs among them. */
+/* The rest get ENOSYS, after which the guest stops asking: flush among them. */
 static const struct operation {
 	int (*run)(struct fs_request *request);
 	unsigned needs;
@@ -226,6 +227,10 @@ static const struct operation {
 	[FUSE_FALLOCATE] = {fs_op_fallocate, HANDLE | CHANGE, IN(fallocate), 0},
 	[FUSE_LSEEK] = {fs_op_lseek, HANDLE, IN(lseek), OUT(lseek)},
 	[FUSE_RELEASE] = {fs_op_release, HANDLE, IN(release), 0},
+	[FUSE_GETXATTR] = {fs_op_getxattr, NODE, IN(getxattr), 0},
+	[FUSE_LISTXATTR] = {fs_op_listxattr, NODE, IN(getxattr), 0},
+	[FUSE_SETXATTR] = {fs_op_setxattr, NODE | CHANGE, FUSE_COMPAT_SETXATTR_IN_SIZE, 0},
+	[FUSE_REMOVEXATTR] = {fs_op_removexattr, NODE | CHANGE, 0, 0},
 	[FUSE_OPENDIR] = {fs_op_opendir, NODE, IN(open), OUT(open)},
 	[FUSE_READDIR] = {fs_op_readdir, NODE, IN(read), 0},
 	[FUSE_READDIRPLUS] = {fs_op_readdir, NODE, IN(read), 0},

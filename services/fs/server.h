@@ -55,6 +55,7 @@ struct fs_server {
 	struct fs_rules rules;
 	struct fs_share shares[FS_MAX_SHARES];
 	size_t share_count;
+	bool has_true_owners; /* see owners.h */
 	struct fs_node root;
 	struct fs_nodes nodes;
 	struct fs_ids handles;

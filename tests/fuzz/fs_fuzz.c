@@ -11,14 +11,15 @@
 #define KNOWN_IDS 8
 /* In place of a request. */
 #define RESTART (FUSE_LSEEK + 1)
+#define TRUE_OWNERS (RESTART + 1)
 
 static const char *const guarded[] = {
 	"outside",	    "outside/secret",  "readonly",	  "readonly/file",
 	"kept/.git/config", "kept/.git/hooks", "kept/hidden.key",
 };
 static const char *const names[] = {
-	"a",  "b",	"dir",	      "file", "out", ".git", "config", "hooks",
-	"..", "secret", "hidden.key", "0",    "1",   "2",    ".GIT",   "../outside",
+	"a",	  "b",		"dir", "file", "out", ".git", "config",	    "hooks",  "..",
+	"secret", "hidden.key", "0",   "1",    "2",   ".GIT", "../outside", "user.a",
 };
 
 static int share_fds[3];
@@ -98,6 +99,10 @@ static const struct shape {
 	[FUSE_FSYNCDIR] = {IN(fsync), 0, handles},
 	[FUSE_FALLOCATE] = {IN(fallocate), 0, handles},
 	[FUSE_LSEEK] = {IN(lseek), 0, handles},
+	[FUSE_GETXATTR] = {IN(getxattr), 1},
+	[FUSE_LISTXATTR] = {IN(getxattr)},
+	[FUSE_SETXATTR] = {FUSE_COMPAT_SETXATTR_IN_SIZE, 2},
+	[FUSE_REMOVEXATTR] = {0, 1},
 	[FUSE_INIT] = {IN(init)},
 	[FUSE_BATCH_FORGET] = {IN(batch_forget) + sizeof(struct fuse_forget_one)},
 };
@@ -211,6 +216,8 @@ void fuzz_run(struct reader *input)
 
 		if (choice == RESTART)
 			restart_server(input);
+		else if (choice == TRUE_OWNERS)
+			server->has_true_owners = true;
 		else
 			call(choice, input);
 	}
