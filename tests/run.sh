@@ -3,7 +3,7 @@
 #
 #   run.sh BUILD UNIT_TEST_OR_FUZZER...
 #
-# SUITES chooses among unit, image, build, lab, package, web and e2e; the default is all but web.
+# SUITES chooses among unit, image, build, lab, package, web, runtime and e2e; the default is all but web and runtime.
 # A suite that fails without naming a test, or that runs none, counts as one failure.
 # RECORD names a file that lists the Python tests that have passed: this run adds to it, and counts
 # those that are there already without running them again.
@@ -85,6 +85,8 @@ run_python() {
 
 suite_e2e() { run_python e2e tests/e2e/run.sh "$build" tests/e2e --claims "$work/claims"; }
 
+suite_runtime() { AS_ROOT=1 run_python runtime tests/e2e/run.sh "$build" tests/runtime; }
+
 suite_image() {
 	PATH=$PATH:/usr/sbin:/sbin TINYVM_TEST_BUILD=$(realpath "$build") \
 		run_python image python3 -B tests/e2e/main.py tests/image
@@ -106,6 +108,7 @@ for suite in $suites; do
 	lab) suite_lab ;;
 	package) suite_package ;;
 	web) suite_web ;;
+	runtime) suite_runtime ;;
 	e2e) suite_e2e ;;
 	*) tally "no suite is named $suite" 1 0 0 ;;
 	esac

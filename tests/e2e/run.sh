@@ -4,6 +4,7 @@
 #   run.sh BUILD FOLDER [--claims DIR] [--passed FILE] [PATTERN...]
 #
 # They run as an ordinary user, on a copy of the build, which also shows that the tree can be moved.
+# With AS_ROOT=1 they run as root, in network, mount and pid namespaces of their own.
 # LAB=1 takes the lab on any host, and LAB_OPTIONS are more options for it.
 set -euo pipefail
 
@@ -41,11 +42,17 @@ if [ -z "${TINYVM_LAB:-}" ] && { [ -n "${LAB:-}${LAB_OPTIONS:-}" ] || ! has_kvm;
 	wait $!
 	exit
 fi
+if [ -n "${AS_ROOT:-}" ] && [ "$(id -u)" != 0 ]; then
+	sudo --preserve-env "$0" "$@"
+	exit
+fi
 folder=$2
 shift 2
 
 as_user=()
-if [ "$(id -u)" = 0 ]; then
+if [ -n "${AS_ROOT:-}" ]; then
+	as_user=(unshare --net --pid --fork --mount-proc --kill-child)
+elif [ "$(id -u)" = 0 ]; then
 	# The lab is thrown away, so there the tests may have a cgroup of their own, and systemd's limit.
 	if [ -n "${TINYVM_LAB:-}" ]; then
 		ulimit -Hn 524288

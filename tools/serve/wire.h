@@ -1,34 +1,11 @@
 /* What a client sends, taken apart and checked. None of it needs a connection or a sandbox. */
 #pragma once
 
-#include "common/json.h"
 #include "tools/front.h"
+#include "tools/members.h"
 
-#define AUTO_JSON __attribute__((cleanup(json_decrefp)))
 #define ID_BYTES 24
 #define NAME_BYTES 64
-
-/* NULL if the member is missing or no string. */
-static inline const char *member_text(const json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
-}
-
-/* 0 if the member is missing or no whole number. */
-static inline int64_t member_number(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
-static inline bool member_is_true(const json_t *object, const char *key)
-{
-	return json_is_true(json_object_get(object, key));
-}
-
-static inline bool member_is_false(const json_t *object, const char *key)
-{
-	return json_is_false(json_object_get(object, key));
-}
 
 /* wire.c: encodings. */
 

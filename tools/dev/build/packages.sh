@@ -104,7 +104,7 @@ read_distribution
 [ -n "$manager" ] || die "this distribution has none of apt, dnf and pacman; install its equivalents" \
 	"of these Debian packages, then set SKIP_PACKAGES=1: $(wanted_packages "$@" | grep -v '?' | paste -sd' ')"
 for group; do
-	[[ $manager == apt || " cross image hosts " != *" $group "* ]] ||
+	[[ $manager == apt || " cross image engines hosts " != *" $group "* ]] ||
 		die "the packages for '$group' come only with apt; do this on Debian, or in a Debian container"
 done
 

@@ -48,20 +48,21 @@ keep_text LGPL-2.1 /usr/share/common-licenses/LGPL-2.1 /usr/share/licenses/{spdx
 	END
 	notice "Linux $linux" GPL-2.0-only 'share/tinyvm/kernels, each with its config' \
 		https://www.kernel.org "$linux_source" "$upstream"
-	notice BusyBox GPL-2.0-only share/tinyvm/images/busybox.img https://busybox.net \
+	notice BusyBox GPL-2.0-only share/tinyvm/images https://busybox.net \
 		"$(PATH=$PATH:/usr/sbin command -v "${BUSYBOX:-busybox}")"
 	notice 'The GNU C Library' LGPL-2.1-or-later 'the static programs of bin and libexec, and BusyBox' \
 		https://www.gnu.org/software/libc/ /usr/include/stdio.h
-	notice musl MIT share/tinyvm/initramfs.cpio https://musl.libc.org "$(command -v musl-gcc)"
+	notice musl MIT 'share/tinyvm/initramfs.cpio and images/pod.img' https://musl.libc.org "$(command -v musl-gcc)"
+	notice libseccomp LGPL-2.1-only bin/tinyvm-runtime https://github.com/seccomp/libseccomp /usr/include/seccomp.h
 	notice liburing MIT libexec/tinyvm/tinyvm-monitor https://github.com/axboe/liburing \
 		/usr/include/liburing.h
 	! grep -qx CONFIG_ARM64=y "$config" || notice libfdt BSD-2-Clause libexec/tinyvm/tinyvm-monitor \
 		https://github.com/dgibson/dtc /usr/include/libfdt.h
-	notice xxHash BSD-2-Clause 'bin/tinyvm, lib and libexec/tinyvm' \
+	notice xxHash BSD-2-Clause 'bin, lib and libexec/tinyvm' \
 		https://github.com/Cyan4973/xxHash /usr/include/xxhash.h
-	notice inih BSD-3-Clause 'bin/tinyvm and libexec/tinyvm' \
+	notice inih BSD-3-Clause 'bin and libexec/tinyvm' \
 		https://github.com/benhoyt/inih /usr/include/ini.h
-	notice Jansson MIT 'bin/tinyvm, lib/libtinyvm.a and libexec/tinyvm' \
+	notice Jansson MIT 'bin, lib/libtinyvm.a and libexec/tinyvm' \
 		https://github.com/akheron/jansson /usr/include/jansson.h
 	printf '\n%s\n' 'xterm.js and its fit addon'
 	printf '  %s\n' 'Licence: MIT, in share/tinyvm/page/xterm.LICENSE' 'In: share/tinyvm/page, if the page was built' \
