@@ -7,7 +7,7 @@
 # `make paper` have BUILD/bench/paper.
 set -euo pipefail
 
-ALL_PARTS=(boot warm min running scale disk net share project snapshot serve agent)
+ALL_PARTS=(boot warm min running scale disk net share project snapshot serve runtime agent)
 PAPER_PARTS=(paper-boot paper-memory paper-disk paper-net)
 
 die() {
@@ -76,8 +76,11 @@ rm -rf "$results"
 mkdir -p "$results"
 touch "$results/figures.tsv"
 
+# The runtime's part needs the true root, which the lab has.
+as_root=(--map-root-user)
+[[ " ${parts[*]} " != *" runtime "* || (${#host[@]} == 0 && $EUID != 0) ]] || as_root=()
 status=0
-"${host[@]}" unshare --map-root-user --mount --net --pid --fork --kill-child \
+"${host[@]}" unshare "${as_root[@]}" --mount --net --pid --fork --kill-child \
 	"$here/enter.sh" "$work/root.tar" "$results" "${parts[@]}" </dev/null || status=$?
 ! is_paper || "$here/paper/draw.sh" "$results" "In $clock."
 print_figures | tee "$results/figures.txt"

@@ -47,7 +47,7 @@ add_base() {
 	cp -r "$here" "$root/bench"
 	cp -a "$build"/{bin,libexec,share} "$root/opt/tinyvm"
 	cp "$build"/bench/{pause,serve,firecracker_snapshot} "$root/opt/tinyvm/bin"
-	for program in "$build"/libexec/tinyvm/* "$build/bench/pause"; do
+	for program in "$build"/libexec/tinyvm/* "$build/bench/pause" "$build/bin/tinyvm-runtime"; do
 		add_libraries "$root" "$program"
 	done
 }
@@ -157,4 +157,5 @@ add_images
 ! { wants share || wants project; } || add_repository "$root/images"
 ! wants project || add_programs "$root" git git-upload-pack
 ! wants serve || add_programs "$root" curl
+! wants runtime || add_programs "$root" runc
 ! wants agent || add_agent
