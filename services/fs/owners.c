@@ -73,8 +73,6 @@ static int open_node(struct fs_request *request, bool changes)
 	struct fs_place place;
 	struct stat st;
 
-	if (!request->server->has_true_owners)
-		return -ENOSYS;
 	if (!request->node->share)
 		return -ENODATA;
 	if (handle)

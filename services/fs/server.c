@@ -187,10 +187,11 @@ static int op_batch_forget(struct fs_request *request)
 }
 
 enum {
-	NODE = 1,   /* works on the header's node, for the header's user */
-	NAME = 2,   /* and on a name in it */
-	HANDLE = 4, /* works on a handle alone */
-	CHANGE = 8, /* changes what it works on */
+	NODE = 1,    /* works on the header's node, for the header's user */
+	NAME = 2,    /* and on a name in it */
+	HANDLE = 4,  /* works on a handle alone */
+	CHANGE = 8,  /* changes what it works on */
+	OWNERS = 16, /* exists only with true owners */
 };
 
 #define IN(name) sizeof(struct fuse_##name##_in)
@@ -227,10 +228,10 @@ static const struct operation {
 	[FUSE_FALLOCATE] = {fs_op_fallocate, HANDLE | CHANGE, IN(fallocate), 0},
 	[FUSE_LSEEK] = {fs_op_lseek, HANDLE, IN(lseek), OUT(lseek)},
 	[FUSE_RELEASE] = {fs_op_release, HANDLE, IN(release), 0},
-	[FUSE_GETXATTR] = {fs_op_getxattr, NODE, IN(getxattr), 0},
-	[FUSE_LISTXATTR] = {fs_op_listxattr, NODE, IN(getxattr), 0},
-	[FUSE_SETXATTR] = {fs_op_setxattr, NODE | CHANGE, FUSE_COMPAT_SETXATTR_IN_SIZE, 0},
-	[FUSE_REMOVEXATTR] = {fs_op_removexattr, NODE | CHANGE, 0, 0},
+	[FUSE_GETXATTR] = {fs_op_getxattr, OWNERS | NODE, IN(getxattr), 0},
+	[FUSE_LISTXATTR] = {fs_op_listxattr, OWNERS | NODE, IN(getxattr), 0},
+	[FUSE_SETXATTR] = {fs_op_setxattr, OWNERS | NODE | CHANGE, FUSE_COMPAT_SETXATTR_IN_SIZE, 0},
+	[FUSE_REMOVEXATTR] = {fs_op_removexattr, OWNERS | NODE | CHANGE, 0, 0},
 	[FUSE_OPENDIR] = {fs_op_opendir, NODE, IN(open), OUT(open)},
 	[FUSE_READDIR] = {fs_op_readdir, NODE, IN(read), 0},
 	[FUSE_READDIRPLUS] = {fs_op_readdir, NODE, IN(read), 0},
@@ -306,6 +307,8 @@ static int dispatch(struct fs_request *request)
 	    !operations[request->header.opcode].run)
 		return -ENOSYS;
 	operation = &operations[request->header.opcode];
+	if (operation->needs & OWNERS && !request->server->has_true_owners)
+		return -ENOSYS;
 	in = reader_bytes(&request->rest, operation->in_bytes);
 	if (!in || request->room_bytes < operation->out_bytes)
 		return -EINVAL;
