@@ -46,5 +46,7 @@ ip address add 10.96.0.10/32 dev lo
 dnsmasq --no-resolv --no-hosts --address /shop.default.svc.cluster.local/10.96.0.80 --local /cluster.local/
 containerd --config "$work/containerd.toml" &
 until ctr -n k8s.io image import "$cluster/box.tar"; do sleep 2; done
-kube-proxy --kubeconfig "$work/kubeconfig" --hostname-override "node-$number" --conntrack-max-per-core 0 &
+# It leaves conntrack's settings alone, since that module may not be loaded yet.
+kube-proxy --kubeconfig "$work/kubeconfig" --hostname-override "node-$number" \
+	--conntrack-{max-per-core,tcp-timeout-established,tcp-timeout-close-wait}=0 &
 kubelet --config "$work/kubelet.yaml" --kubeconfig "$work/kubeconfig" --hostname-override "node-$number" --node-ip 10.213.0.15
